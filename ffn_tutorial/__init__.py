@@ -1,0 +1,55 @@
+"""A Triton course and the finished kernels that its notebooks import.
+
+Everything is loaded on first use, so importing this package loads no Triton and touches no GPU.
+That leaves `course.setup()` free to turn on Triton's interpreter, which must come first.
+"""
+
+import importlib
+from typing import TYPE_CHECKING, Any
+
+__version__ = "0.1.0"
+
+if TYPE_CHECKING:
+    from . import course, nn, reference
+    from ._ops import (
+        ffn,
+        gelu_and_mul,
+        gelu_tanh_and_mul,
+        make_act_and_mul,
+        matmul,
+        rmsnorm,
+        silu_and_mul,
+        softmax,
+        vector_add,
+    )
+    from ._patch import patch
+
+__all__ = [
+    "course",
+    "ffn",
+    "gelu_and_mul",
+    "gelu_tanh_and_mul",
+    "make_act_and_mul",
+    "matmul",
+    "nn",
+    "patch",
+    "reference",
+    "rmsnorm",
+    "silu_and_mul",
+    "softmax",
+    "vector_add",
+]
+
+
+def __getattr__(name: str) -> Any:
+    if name not in __all__:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    if name in ("course", "nn", "reference"):
+        return importlib.import_module(f".{name}", __name__)
+    home = importlib.import_module("._patch" if name == "patch" else "._ops", __name__)
+    globals()[name] = getattr(home, name)
+    return globals()[name]
+
+
+def __dir__() -> list[str]:
+    return [*__all__, "__version__"]

@@ -1,0 +1,1 @@
+"""Timing our ops beside their peers, and the recorded run. Use it through `ffn-tutorial bench`."""

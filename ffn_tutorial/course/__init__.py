@@ -1,0 +1,21 @@
+"""What the lessons use: set-up, the exercise checker, measurements and pictures."""
+
+import importlib
+from typing import TYPE_CHECKING, Any
+
+from ._checker.check import check
+from ._checker.report import Report
+from ._measure import measure
+from ._setup import setup
+from ._source import show_source
+
+if TYPE_CHECKING:
+    from . import pictures
+
+__all__ = ["Report", "check", "measure", "pictures", "setup", "show_source"]
+
+
+def __getattr__(name: str) -> Any:
+    if name == "pictures":  # matplotlib is slow to load, and the checker's workers never draw
+        return importlib.import_module(".pictures", __name__)
+    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

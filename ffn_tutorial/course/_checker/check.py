@@ -1,0 +1,75 @@
+"""`check`: first in the interpreter, where every address is seen, then compiled if there is a GPU."""
+
+import pickle
+from typing import Any
+
+import torch
+
+from ..._environment import switch_is_on
+from .._exercises import find_exercise
+from .judge import judge
+from .report import FAILED, NOT_CHECKED, Finding, Report
+from .worker import GPU, INTERPRETER, Worker, WorkerLost
+
+REQUIRE_PASS = "FFN_TUTORIAL_REQUIRE_PASS"
+SECONDS_TO_INTERPRET = 60.0
+SECONDS_TO_COMPILE = 300.0
+
+_passed: dict[str, bool] = {}
+
+
+def has_passed(name: str) -> bool:
+    """Whether the latest check of that exercise, in this process, passed."""
+    find_exercise(name)
+    return _passed.get(name, False)
+
+
+def check(name: str, fn: Any, *, demonstration: bool = False) -> Report:
+    """Judge `fn` as the answer to the exercise `name`, show the verdict, and return the report.
+
+    demonstration: `fn` is being shown to the checker on purpose, and is not the learner's answer.
+    """
+    report = run_check(name, fn, SECONDS_TO_INTERPRET)
+    report._show()
+    report._just_shown = True
+    if not demonstration:
+        _passed[name] = report.passed
+        if switch_is_on(REQUIRE_PASS) and not report.passed:
+            raise AssertionError(f"{REQUIRE_PASS} is set, and the verdict is:\n{report}")
+    return report
+
+
+def run_check(name: str, fn: Any, seconds: float) -> Report:
+    exercise = find_exercise(name)
+    if not callable(fn) and not hasattr(fn, "fn"):
+        raise TypeError(f"fn must be the function itself, not its result: got {type(fn).__name__}")
+    interpreted = _judge_in(INTERPRETER, name, fn, seconds)
+    has_gpu = torch.cuda.is_available() and not switch_is_on("TRITON_INTERPRET")
+    if not (has_gpu and exercise.needs_kernel):
+        return interpreted
+    if not interpreted.passed and interpreted.status != NOT_CHECKED:
+        return interpreted
+
+    compiled = _judge_in(GPU, name, fn, max(seconds, SECONDS_TO_COMPILE))
+    compiled._unchecked += interpreted._unchecked
+    if interpreted.status == NOT_CHECKED:
+        compiled._unchecked.append(
+            "addresses. Triton's interpreter cannot run this code, so a stray load or two programs "
+            "writing one element would go unseen."
+        )
+    if not compiled.passed:
+        GPU.stop()  # its CUDA context may be beyond use
+    return compiled
+
+
+def _judge_in(worker: Worker, name: str, fn: Any, seconds: float) -> Report:
+    try:
+        return worker.call(judge, name, fn, seconds=seconds)
+    except WorkerLost as lost:
+        return Report(name, FAILED, Finding(lost.cause, str(lost)))
+    except (pickle.PicklingError, TypeError) as error:
+        sentence = "Your function uses an object that cannot be sent to the checker's process."
+        hint = "Make that object inside the function, or do without it."
+        return Report(
+            name, NOT_CHECKED, Finding("cannot-send", sentence, hint, evidence=str(error))
+        )

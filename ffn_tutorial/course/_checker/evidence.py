@@ -1,0 +1,96 @@
+"""What a report shows of a failed attempt: the input, the facts, the line and the picture."""
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from .attempt import Attempt
+from .report import Map
+from .trace import Access
+
+_DTYPES = {torch.float32: "fp32", torch.float16: "fp16", torch.bfloat16: "bf16"}
+
+
+def describe_input(attempt: Attempt, label: str) -> str:
+    parts = []
+    for name, x in zip(attempt.exercise.parameters, attempt.args, strict=False):
+        if isinstance(x, Tensor):
+            dtype = _DTYPES.get(x.dtype, str(x.dtype).removeprefix("torch."))
+            strides = "" if x.is_contiguous() else f" with strides {x.stride()}"
+            parts.append(f"{name}: {dtype} {tuple(x.shape)}{strides}")
+        else:
+            parts.append(f"{name} = {getattr(x, '__name__', None) or repr(x)}")
+    return f"{label} ({'; '.join(parts)})"
+
+
+def _program(access: Access) -> str:
+    """A program's id, without the grid axes that it does not use."""
+    ids = list(access.program)
+    while len(ids) > 1 and ids[-1] == 0:
+        ids.pop()
+    return str(ids[0] if len(ids) == 1 else tuple(ids))
+
+
+def _number(x: Tensor) -> str:
+    return str(int(x)) if float(x).is_integer() and abs(float(x)) < 1e15 else f"{float(x):.4g}"
+
+
+def describe_evidence(attempt: Attempt) -> str:
+    facts = []
+    if attempt.strays:
+        stray = attempt.strays[0]
+        offsets, region = stray.offsets[stray.outside], stray.region
+        turn = f", on turn {stray.turn} of its loop," if stray.turn else ""
+        facts.append(
+            f"Program {_program(stray)}{turn} has {offsets.size} unmasked lane(s) outside "
+            f"`{region.name}`, the first at offset {offsets[0]}. That tensor has shape "
+            f"{region.shape} and strides {region.strides}."
+        )
+    if attempt.collision is not None:
+        first, second, _ = attempt.collision
+        facts.append(
+            f"Programs {_program(first)} and {_program(second)} both store to the same place in "
+            f"`{first.region.name}`."
+        )
+    if not attempt.values_are_right:
+        wrong, missing = attempt.wrong, attempt.unwritten
+        place = tuple(wrong.nonzero()[0].tolist())
+        got = "nothing" if missing[place] else _number(attempt.output[place])
+        expected = _number(attempt.expected[attempt.which][place])
+        result = f" of result {attempt.which + 1}" if len(attempt.outputs) > 1 else ""
+        if wrong.ndim == 0:
+            facts.append(f"Got {got}, expected {expected}.")
+        else:
+            never = f" ({int(missing.sum())} never written)" if missing.any() else ""
+            facts.append(
+                f"{int(wrong.sum())} of {wrong.numel()} values{result} are wrong{never}. "
+                f"The first is at {list(place)}: got {got}, expected {expected}."
+            )
+    return "\n".join(facts)
+
+
+def suspect_line(attempt: Attempt) -> str:
+    """The line of a faulty access. Wrong arithmetic has no one line that can be known."""
+    if attempt.strays:
+        return str(attempt.strays[0].line or "")
+    return str(attempt.collision[1].line or "") if attempt.collision else ""
+
+
+def draw_maps(attempt: Attempt) -> list[Map]:
+    maps = []
+    if attempt.strays:
+        stray = attempt.strays[0]
+        codes = np.where(stray.outside, 2, np.where(stray.active, 0, 1))
+        title = f"The lanes of that {stray.kind}, in program {_program(stray)}"
+        maps.append(Map(title, codes, ("inside the tensor", "masked", "outside the tensor")))
+    if attempt.collision is not None:
+        first, _, addresses = attempt.collision
+        twice = np.zeros(first.region.size + 1, dtype=int)
+        twice[first.region.locate(addresses)] = 2
+        codes = twice[:-1].reshape(first.region.shape)
+        legend = ("one writer at most", "", "written by several programs")
+        maps.append(Map(f"The elements of {first.region.name}", codes, legend))
+    if not attempt.values_are_right and attempt.wrong.ndim > 0:
+        codes = np.where(attempt.unwritten.numpy(), 1, 2 * attempt.wrong.numpy())
+        maps.append(Map("Your output", codes, ("right", "never written", "wrong")))
+    return maps

@@ -1,0 +1,123 @@
+"""Carrying a notebook's functions and kernels to another process.
+
+A kernel travels as its Python function and its source text, and is decorated again on arrival, so
+it becomes an interpreted or a compiled kernel as that process requires.
+"""
+
+import contextlib
+import importlib
+import inspect
+import io
+import linecache
+import marshal
+import pickle
+import sys
+import sysconfig
+import types
+from typing import Any, NamedTuple
+
+import cloudpickle
+import torch
+
+_JIT_OPTIONS = ("do_not_specialize", "do_not_specialize_on_alignment")
+_INSTALLED = tuple({sysconfig.get_path(name) for name in ("stdlib", "purelib", "platlib")})
+
+
+class Parcel(NamedTuple):
+    sources: dict[str, list[str]]
+    pickled: bytes
+    search_path: list[str]
+
+
+def _jit(function: Any, options: dict[str, Any]) -> Any:
+    import triton
+    import triton.language as tl
+
+    # Only the globals that a function uses travel with it, and the interpreter needs this one.
+    function.__globals__.setdefault("tl", tl)
+    return triton.jit(function, **options)
+
+
+def _autotune(kernel: Any, config: Any, options: dict[str, Any]) -> Any:
+    import triton
+
+    return triton.autotune([config], **options)(kernel)
+
+
+def _heuristics(kernel: Any, values: dict[str, Any]) -> Any:
+    import triton
+
+    return triton.heuristics(values)(kernel)
+
+
+def _is_installed(function: Any) -> bool:
+    """Whether the worker can safely import the function's module for itself."""
+    name = getattr(function, "__module__", None) or ""
+    path = getattr(sys.modules.get(name), "__file__", None) or ""
+    return name.startswith("ffn_tutorial.") or path.startswith(_INSTALLED) or "-packages" in path
+
+
+def _by_name(module: str, name: str) -> Any:
+    return getattr(importlib.import_module(module), name)
+
+
+class _Packer(cloudpickle.Pickler):
+    def __init__(self, file: io.BytesIO, undo: contextlib.ExitStack) -> None:
+        super().__init__(file)
+        self.sources: dict[str, list[str]] = {}
+        self.undo = undo
+
+    def reducer_override(self, value: Any) -> Any:
+        if isinstance(value, torch.Tensor) and value.is_cuda:
+            return _tensor_here, (value.detach().cpu(),)
+        if isinstance(value, types.CodeType):
+            self.sources[value.co_filename] = linecache.getlines(value.co_filename)
+            return marshal.loads, (marshal.dumps(value),)  # cloudpickle would drop the file's name
+        if isinstance(value, (types.FunctionType, type)) and not _is_installed(value):
+            self._send_by_value(sys.modules.get(value.__module__))
+        elif "triton" in sys.modules and isinstance(value, sys.modules["triton"].KernelInterface):
+            return self._reduce_kernel(value)
+        return super().reducer_override(value)
+
+    def _send_by_value(self, module: types.ModuleType | None) -> None:
+        """Importing a learner's module again would run it again, so send its functions whole."""
+        if module is None or not hasattr(module, "__file__"):
+            return
+        if module.__name__ not in cloudpickle.list_registry_pickle_by_value():
+            cloudpickle.register_pickle_by_value(module)
+            self.undo.callback(cloudpickle.unregister_pickle_by_value, module)
+
+    def _reduce_kernel(self, kernel: Any) -> Any:
+        inner = kernel.fn
+        if hasattr(kernel, "configs"):
+            options = {"key": [], "reset_to_zero": kernel.reset_to_zero or None}
+            return _autotune, (inner, kernel.configs[0], options)
+        if not inspect.isfunction(inner):
+            return _heuristics, (inner, kernel.values)
+        if (
+            _is_installed(inner)
+            and vars(sys.modules[inner.__module__]).get(inner.__name__) is kernel
+        ):
+            return _by_name, (inner.__module__, inner.__name__)
+        given = getattr(kernel, "kwargs", None) or vars(kernel)
+        return _jit, (inner, {name: given[name] for name in _JIT_OPTIONS if given.get(name)})
+
+
+def _tensor_here(x: torch.Tensor) -> torch.Tensor:
+    return x.cuda() if torch.cuda.is_available() else x
+
+
+def pack(value: Any) -> Parcel:
+    file = io.BytesIO()
+    with contextlib.ExitStack() as undo:
+        packer = _Packer(file, undo)
+        packer.dump(value)
+    return Parcel(packer.sources, file.getvalue(), list(sys.path))
+
+
+def unpack(parcel: Parcel) -> Any:
+    sys.path += [entry for entry in parcel.search_path if entry not in sys.path]
+    for name, lines in parcel.sources.items():
+        if lines:  # an entry with no modification time is never checked against the disk
+            linecache.cache[name] = (sum(map(len, lines)), None, lines, name)
+    return pickle.loads(parcel.pickled)

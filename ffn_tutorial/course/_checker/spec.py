@@ -1,0 +1,50 @@
+"""How an exercise is described to the checker."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from .attempt import Attempt
+
+
+@dataclass(frozen=True)
+class Case:
+    """One input. `make` returns the arguments, on the CPU; torch's generator is seeded first."""
+
+    label: str  # why this input is here, such as "a row wider than one block"
+    make: Callable[[], tuple[Any, ...]]
+    compiled_only: bool = False  # bf16, or too large to interpret
+
+
+@dataclass(frozen=True)
+class Mistake:
+    """A mistake that learners make, and how to tell it from a failed attempt's behaviour."""
+
+    cause: str  # a stable name, such as "eps-missing"
+    sentence: str  # the likely cause, in one sentence
+    hint: str  # a nudge, never the answer
+    shows_in: Callable[["Attempt"], bool]
+
+
+def _call_directly(function: Callable[..., Any], *args: Any) -> Any:
+    return function(*args)
+
+
+@dataclass(frozen=True)
+class Exercise:
+    """`name` is also the name of the function that the learner defines. Never rename one."""
+
+    name: str
+    parameters: tuple[str, ...]
+    # Gets the arguments in float64. Returns a tensor, a number, or a tuple of them.
+    reference: Callable[..., Any]
+    cases: Sequence[Case]  # smallest first: the first to fail is the one reported
+    mistakes: Sequence[Mistake] = ()  # tried in order, before the faults common to all kernels
+    # For an answer that is not a launcher, such as a @triton.jit helper: call(answer, *arguments).
+    call: Callable[..., Any] = _call_directly
+    needs_kernel: bool = True  # False for plain Python, such as counting bytes
+    max_launches: int | None = None
+    builds_on_package: bool = False  # whether launching only the package's kernels is an answer
+    has_products: bool = False  # tl.dot may round fp32 to TF32 on a GPU
+    roundings: int = 2  # how often a right answer may round to the output's dtype

@@ -1,0 +1,150 @@
+"""Processes that run a learner's code, so that a crash or a bad address cannot hurt the notebook.
+
+One interprets, and sees no GPU. On a machine with a GPU a second one compiles. Each is kept between
+checks, and replaced after anything that may have damaged it.
+"""
+
+import atexit
+import contextlib
+import multiprocessing
+import os
+import signal
+import subprocess
+import sys
+import threading
+import time
+import traceback
+from collections.abc import Callable
+from multiprocessing.connection import Connection
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from .shipping import Parcel, pack, unpack
+
+_SECONDS_TO_START = 300
+
+
+class WorkerLost(Exception):
+    """The code crashed its process or ran out of time. The message says which."""
+
+    def __init__(self, cause: str, sentence: str) -> None:
+        super().__init__(sentence)
+        self.cause = cause
+
+
+class Worker:
+    def __init__(self, interpret: bool, sees_gpu: bool) -> None:
+        self._variables = {"TRITON_INTERPRET": str(int(interpret)), "TRITON_DEFAULT_FP_FUSION": "1"}
+        if not sees_gpu:
+            self._variables |= {"CUDA_VISIBLE_DEVICES": "", "HIP_VISIBLE_DEVICES": ""}
+        self._process: subprocess.Popen[bytes] | None = None
+        self._ready = False
+        atexit.register(self.stop)
+
+    def start(self) -> None:
+        if self._process is not None and self._process.poll() is None:
+            return
+        self._pipe, theirs = multiprocessing.Pipe()
+        code = (
+            f"import sys; sys.path.append({str(Path(__file__).parents[3])!r}); "
+            f"from {__name__} import serve; serve({theirs.fileno()})"
+        )
+        self._process = subprocess.Popen(
+            [sys.executable, "-P", "-c", code],
+            env=os.environ | self._variables | {"OMP_NUM_THREADS": "1"},
+            pass_fds=[theirs.fileno()],
+            stdin=subprocess.DEVNULL,
+            stdout=subprocess.DEVNULL,
+            stderr=subprocess.DEVNULL,
+        )
+        theirs.close()
+        self._ready = False
+
+    def stop(self) -> None:
+        if self._process is not None:
+            self._process.kill()
+            self._process.wait()
+            self._pipe.close()
+            self._process = None
+
+    def call(self, job: Callable[..., Any], *args: Any, seconds: float) -> Any:
+        """Return `job(device, *args)`, run in the worker."""
+        parcel = pack((job, args))
+        self.start()
+        try:
+            if not self._ready:
+                self._ready = self._receive(_SECONDS_TO_START)
+            self._pipe.send(parcel)
+            return self._receive(seconds)
+        except BaseException:  # an interrupt too: the answer to this job must not meet the next
+            self.stop()
+            raise
+
+    def _receive(self, seconds: float) -> Any:
+        assert self._process is not None
+        if not self._pipe.poll(seconds):
+            sentence = f"It did not finish in {seconds:g} seconds: is there an endless loop?"
+            raise WorkerLost("timeout", sentence)
+        try:
+            succeeded, value = self._pipe.recv()
+        except (EOFError, ConnectionError):
+            code = self._process.wait()
+            how = signal.strsignal(-code) if code < 0 else f"exit status {code}"
+            raise WorkerLost("crash", f"It crashed the process that ran it ({how}).") from None
+        if not succeeded:
+            raise RuntimeError(value)
+        return value
+
+
+INTERPRETER = Worker(interpret=True, sees_gpu=False)
+GPU = Worker(interpret=False, sees_gpu=True)
+COMPILER = Worker(interpret=False, sees_gpu=False)  # for pictures of compiled code
+
+
+def start_workers(device: torch.device) -> None:
+    INTERPRETER.start()
+    if device.type == "cuda":
+        GPU.start()
+
+
+def _exit_with_parent() -> None:
+    parent = os.getppid()
+    while os.getppid() == parent:
+        time.sleep(1)
+    os._exit(1)
+
+
+def _prepare() -> torch.device:
+    from ...kernels.checks import INTERPRETED
+
+    if not INTERPRETED.value:
+        return torch.device("cuda" if torch.cuda.is_available() else "cpu")
+    from ..._interpreter import stand_in_for_gpu
+
+    stand_in_for_gpu()
+    # Launchers written for a GPU often select it or wait for it. Neither matters here.
+    vars(torch.cuda).update(device=lambda _: contextlib.nullcontext(), synchronize=lambda *_: None)
+    return torch.device("cpu")
+
+
+def serve(descriptor: int) -> None:
+    """A worker's main loop."""
+    signal.signal(signal.SIGINT, signal.SIG_IGN)  # the notebook's Stop button is for the notebook
+    threading.Thread(target=_exit_with_parent, daemon=True).start()
+    pipe = Connection(descriptor)
+    try:
+        device = _prepare()
+        pipe.send((True, True))
+    except Exception:
+        pipe.send((False, f"The checker could not start:\n{traceback.format_exc()}"))
+        return
+    with contextlib.suppress(EOFError):
+        while True:
+            parcel: Parcel = pipe.recv()
+            try:
+                job, args = unpack(parcel)
+                pipe.send((True, job(device, *args)))
+            except Exception:
+                pipe.send((False, f"The checker itself failed:\n{traceback.format_exc()}"))

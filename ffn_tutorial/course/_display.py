@@ -1,0 +1,19 @@
+"""Showing things in a notebook, or in a terminal when there is none."""
+
+import sys
+from typing import Any
+
+
+def in_notebook() -> bool:
+    ipython = sys.modules.get("IPython")
+    return ipython is not None and hasattr(ipython.get_ipython(), "kernel")
+
+
+def show(text: str, rich: dict[str, Any]) -> None:
+    """One display holding `text` and richer forms of it, keyed by MIME type."""
+    if in_notebook():
+        from IPython.display import display
+
+        display({"text/plain": text, **rich}, raw=True)
+    else:
+        print(text)

@@ -1,0 +1,30 @@
+"""A notebook's first call."""
+
+import torch
+
+from .._environment import choose_device, describe_device, run_tiny_kernel
+from ._checker.worker import start_workers
+
+
+def setup() -> torch.device:
+    """Pick the GPU or Triton's interpreter, prove that a kernel runs, and return the device.
+
+    Call it before importing triton: the interpreter cannot be turned on afterwards.
+    """
+    device = choose_device()
+    start_workers(device)  # they load in the background while the learner reads
+
+    import triton
+
+    if device.type == "cpu":
+        from .._interpreter import stand_in_for_gpu
+
+        stand_in_for_gpu()
+    run_tiny_kernel(device)
+    if device.type == "cuda":
+        print(f"Ready: kernels are compiled for your {describe_device(device)}.")
+    else:
+        print("Ready: kernels run on the CPU, in Triton's interpreter.")
+        print("Their results are real. Timings come from a recorded GPU run, and say so.")
+    print(f"torch {torch.__version__}, Triton {triton.__version__}")
+    return device

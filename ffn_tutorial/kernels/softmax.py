@@ -1,0 +1,145 @@
+"""out = softmax(input * scale + mask) along dim; a row with nothing kept gives zeros"""
+
+import torch
+import triton
+import triton.language as tl
+from torch import Tensor
+
+from .broadcast import merge_row_dims, row_offset
+from .checks import FLOAT_DTYPES, check_input, check_like, check_number
+from .layout import cdiv
+from .paths import reduction_block
+
+
+@triton.jit
+def load_scores(
+    x_rows, mask_rows, diagonal, cols, inside, stride_x, stride_mask, scale, CAUSAL: tl.constexpr
+):
+    """A block of scaled and masked scores in fp32, with -inf wherever nothing is kept."""
+    keep, wanted = inside, inside
+    if CAUSAL is not None:  # i - j is `diagonal` at the start of a row, and moves by CAUSAL
+        keep &= diagonal + CAUSAL * cols >= 0
+        if CAUSAL == -1:  # skip what is masked, 16 columns at a time so that loads stay wide
+            wanted &= cols < (diagonal // 16 + 1) * 16
+    scores = tl.load(x_rows + cols * stride_x, mask=wanted, other=0.0).to(tl.float32) * scale
+    if mask_rows is not None:
+        mask = tl.load(mask_rows + cols * stride_mask, mask=wanted, other=0)
+        if mask.dtype.is_floating():
+            scores += mask.to(tl.float32)
+        else:
+            keep &= mask != 0
+    return tl.where(keep, scores, float("-inf"))
+
+
+@triton.jit
+def finite(maximum):
+    """A maximum that is safe to subtract: -inf minus -inf would be NaN."""
+    return tl.where(maximum == float("-inf"), 0.0, maximum)
+
+
+@triton.jit(do_not_specialize=["n_rows"])
+def softmax_kernel(
+    x_ptr, mask_ptr, out_ptr, n_rows, n_cols, stride_x, stride_mask, stride_out, scale,
+    sizes, x_strides, mask_strides, out_strides, diagonal_strides,
+    CAUSAL: tl.constexpr, ROWS: tl.constexpr, BLOCK: tl.constexpr, WHOLE_ROW: tl.constexpr,
+):  # fmt: skip
+    rows = tl.program_id(0).to(n_rows.dtype) * ROWS + tl.arange(0, ROWS)[:, None]
+    cols = tl.arange(0, BLOCK).to(tl.int64)[None, :]
+    x_rows = x_ptr + row_offset(rows, sizes, x_strides)
+    out_rows = out_ptr + row_offset(rows, sizes, out_strides)
+    diagonal = row_offset(rows, sizes, diagonal_strides)
+    mask_rows = None
+    if mask_ptr is not None:
+        mask_rows = mask_ptr + row_offset(rows, sizes, mask_strides)
+    scale = tl.cast(scale, tl.float32)  # torch.compile would pass it as fp64
+
+    if WHOLE_ROW:  # the row stays in registers, so it is read once
+        inside = (rows < n_rows) & (cols < n_cols)
+        scores = load_scores(
+            x_rows, mask_rows, diagonal, cols, inside, stride_x, stride_mask, scale, CAUSAL
+        )
+        weights = tl.exp(scores - finite(tl.max(scores, axis=1, keep_dims=True)))
+        total = tl.sum(weights, axis=1, keep_dims=True)
+        inverse = tl.where(total == 0, 0.0, 1 / total)
+        tl.store(out_rows + cols * stride_out, weights * inverse, mask=inside)
+    else:  # online: whenever a chunk raises the maximum, rescale the total so far
+        maximum = tl.full((ROWS, 1), float("-inf"), tl.float32)
+        total = tl.zeros((ROWS, 1), tl.float32)
+        for start in range(0, tl.cast(n_cols, tl.int64), BLOCK):
+            offs = start + cols
+            inside = (rows < n_rows) & (offs < n_cols)
+            scores = load_scores(
+                x_rows, mask_rows, diagonal, offs, inside, stride_x, stride_mask, scale, CAUSAL
+            )
+            raised = tl.maximum(maximum, tl.max(scores, axis=1, keep_dims=True))
+            total *= tl.exp(maximum - finite(raised))
+            total += tl.sum(tl.exp(scores - finite(raised)), axis=1, keep_dims=True)
+            maximum = raised
+        inverse = tl.where(total == 0, 0.0, 1 / total)
+        # Go back from the end: the chunks read last are the likeliest to be in the cache still.
+        last = (tl.cast(n_cols, tl.int64) - 1) // BLOCK * BLOCK
+        for back in range(0, tl.cast(n_cols, tl.int64), BLOCK):
+            offs = last - back + cols
+            inside = (rows < n_rows) & (offs < n_cols)
+            scores = load_scores(
+                x_rows, mask_rows, diagonal, offs, inside, stride_x, stride_mask, scale, CAUSAL
+            )
+            weights = tl.exp(scores - finite(maximum))
+            tl.store(out_rows + offs * stride_out, weights * inverse, mask=inside)
+
+
+def launch_softmax(
+    x: Tensor, mask: Tensor | None, dim: int, scale: float, causal: bool, out: Tensor
+) -> None:
+    """`dim` counts from 0, and `out` is contiguous."""
+    n_cols = x.shape[dim]
+    n_rows = x.numel() // n_cols
+    # A broadcast mask is a view with a stride of 0. The causal rule has strides too: i - j grows
+    # by 1 along the last dimension but one, and falls by 1 along the last.
+    mask_strides = (0,) * x.ndim if mask is None else mask.expand(x.shape).stride()
+    diagonal = (0,) * (x.ndim - 2) + (1, -1) if causal else (0,) * x.ndim
+    row_dims = merge_row_dims(x.shape, dim, x.stride(), mask_strides, out.stride(), diagonal)
+    block = reduction_block(n_cols, strided=out.stride(dim) > 1)
+    softmax_kernel[(cdiv(n_rows, block.rows),)](
+        x, mask, out, n_rows, n_cols, x.stride(dim), mask_strides[dim], out.stride(dim),
+        float(scale), *row_dims, CAUSAL=diagonal[dim] if causal else None,
+        ROWS=block.rows, BLOCK=block.cols, WHOLE_ROW=n_cols <= block.cols, num_warps=block.warps,
+    )  # fmt: skip
+
+
+def check_softmax(input: Tensor, mask: Tensor | None, dim: int, scale: float, causal: bool) -> None:
+    if not isinstance(causal, bool):
+        raise TypeError(f"causal must be True or False, got {type(causal).__name__}")
+    check_input("input", input, min_dims=2 if causal else 0)
+    check_number("scale", scale)
+    if isinstance(dim, bool) or not isinstance(dim, int):
+        raise TypeError(f"dim must be an int, got {type(dim).__name__}")
+    ndim = max(input.ndim, 1)
+    if not -ndim <= dim < ndim:
+        raise ValueError(f"dim must be between {-ndim} and {ndim - 1}, got {dim}")
+    if mask is not None:
+        check_like("mask", mask, input, None, (torch.bool, *FLOAT_DTYPES))
+        pairs = zip(reversed(mask.shape), reversed(input.shape), strict=False)
+        if mask.ndim > input.ndim or any(got != 1 and got != want for got, want in pairs):
+            raise ValueError(
+                f"mask must broadcast to input's shape {tuple(input.shape)}, "
+                f"got {tuple(mask.shape)}"
+            )
+
+
+def softmax(
+    input: Tensor,
+    mask: Tensor | None = None,
+    dim: int = -1,
+    *,
+    scale: float = 1.0,
+    causal: bool = False,
+) -> Tensor:
+    """softmax(input * scale + mask). In a bool mask True means keep; `causal` keeps j <= i."""
+    check_softmax(input, mask, dim, scale, causal)
+    out = input.new_empty(input.shape)
+    if out.numel() > 0:
+        x, result = (input, out) if input.ndim > 0 else (input[None], out[None])
+        with torch.cuda.device_of(x):
+            launch_softmax(x, mask, dim % x.ndim, scale, causal, result)
+    return out
