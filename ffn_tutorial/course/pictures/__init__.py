@@ -3,7 +3,7 @@
 import importlib
 from typing import Any
 
-__all__ = ["compiled", "ffn_fusion", "online_softmax", "roofline", "tile_order", "trace"]
+__all__ = ["compiled", "diagram", "ffn_fusion", "online_softmax", "roofline", "tile_order", "trace"]
 
 
 def __getattr__(name: str) -> Any:
