@@ -1,6 +1,5 @@
 """`check`: first in the interpreter, where every address is seen, then compiled if there is a GPU."""
 
-import pickle
 from typing import Any
 
 import torch
@@ -9,7 +8,7 @@ from ..._environment import switch_is_on
 from .._exercises import find_exercise
 from .judge import judge
 from .report import FAILED, NOT_CHECKED, Finding, Report
-from .worker import GPU, INTERPRETER, Worker, WorkerLost
+from .worker import GPU, INTERPRETER, CannotSend, Worker, WorkerLost
 
 REQUIRE_PASS = "FFN_TUTORIAL_REQUIRE_PASS"
 SECONDS_TO_INTERPRET = 60.0
@@ -39,10 +38,15 @@ def check(name: str, fn: Any, *, demonstration: bool = False) -> Report:
     return report
 
 
+def require_function(parameter: str, value: Any) -> None:
+    if not callable(value) and not hasattr(value, "fn"):
+        kind = type(value).__name__
+        raise TypeError(f"{parameter} must be the function itself, not its result: got {kind}")
+
+
 def run_check(name: str, fn: Any, seconds: float) -> Report:
     exercise = find_exercise(name)
-    if not callable(fn) and not hasattr(fn, "fn"):
-        raise TypeError(f"fn must be the function itself, not its result: got {type(fn).__name__}")
+    require_function("fn", fn)
     interpreted = _judge_in(INTERPRETER, name, fn, seconds)
     has_gpu = torch.cuda.is_available() and not switch_is_on("TRITON_INTERPRET")
     if not (has_gpu and exercise.needs_kernel):
@@ -65,11 +69,9 @@ def run_check(name: str, fn: Any, seconds: float) -> Report:
 def _judge_in(worker: Worker, name: str, fn: Any, seconds: float) -> Report:
     try:
         return worker.call(judge, name, fn, seconds=seconds)
+    except CannotSend as error:
+        hint = "Make that object inside the function, or do without it."
+        evidence = str(error.__cause__)
+        return Report(name, NOT_CHECKED, Finding(error.cause, str(error), hint, evidence=evidence))
     except WorkerLost as lost:
         return Report(name, FAILED, Finding(lost.cause, str(lost)))
-    except (pickle.PicklingError, TypeError) as error:
-        sentence = "Your function uses an object that cannot be sent to the checker's process."
-        hint = "Make that object inside the function, or do without it."
-        return Report(
-            name, NOT_CHECKED, Finding("cannot-send", sentence, hint, evidence=str(error))
-        )

@@ -39,6 +39,13 @@ def storage_of(x: Tensor) -> int:
     return x.untyped_storage().data_ptr()
 
 
+def memory_of(x: Tensor) -> Tensor:
+    """The run of memory from the first element of `x` to its last, gaps included."""
+    extent = zip(x.shape, x.stride(), strict=True)
+    span = 1 + sum((size - 1) * step for size, step in extent) if x.numel() else 0
+    return x.detach().as_strided((span,), (1,))
+
+
 class Sandbox(TorchFunctionMode):
     """While active: `torch.empty` holds poison, and arithmetic on the inputs is noticed."""
 
@@ -54,12 +61,12 @@ class Sandbox(TorchFunctionMode):
 
     def place(self, x: Tensor, keep_values: bool) -> Tensor:
         """A tensor laid out like `x` on the device, with poison on both sides of it."""
-        extent = zip(x.shape, x.stride(), strict=True)
-        span = 1 + sum((size - 1) * step for size, step in extent) if x.numel() else 0
+        memory = memory_of(x)
+        span = memory.numel()
         start = _GUARD + x.storage_offset() % 16  # as well or as badly aligned as x
         buffer = torch.full((start + span + _GUARD,), poison(x.dtype), dtype=x.dtype)
         if keep_values:
-            buffer[start : start + span] = x.detach().as_strided((span,), (1,))
+            buffer[start : start + span] = memory
         elif self.fresh_value is not None:
             buffer[start : start + span] = self.fresh_value
         buffer = buffer.to(self.device)

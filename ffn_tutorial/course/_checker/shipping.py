@@ -19,6 +19,8 @@ from typing import Any, NamedTuple
 import cloudpickle
 import torch
 
+from .sandbox import memory_of
+
 _JIT_OPTIONS = ("do_not_specialize", "do_not_specialize_on_alignment")
 _INSTALLED = tuple({sysconfig.get_path(name) for name in ("stdlib", "purelib", "platlib")})
 
@@ -69,7 +71,8 @@ class _Packer(cloudpickle.Pickler):
 
     def reducer_override(self, value: Any) -> Any:
         if isinstance(value, torch.Tensor) and value.is_cuda:
-            return _tensor_here, (value.detach().cpu(),)
+            memory = memory_of(value).cpu()  # .cpu() on the view itself would close its gaps
+            return _tensor_here, (memory, value.shape, value.stride(), value.requires_grad)
         if isinstance(value, types.CodeType):
             self.sources[value.co_filename] = linecache.getlines(value.co_filename)
             return marshal.loads, (marshal.dumps(value),)  # cloudpickle would drop the file's name
@@ -103,8 +106,11 @@ class _Packer(cloudpickle.Pickler):
         return _jit, (inner, {name: given[name] for name in _JIT_OPTIONS if given.get(name)})
 
 
-def _tensor_here(x: torch.Tensor) -> torch.Tensor:
-    return x.cuda() if torch.cuda.is_available() else x
+def _tensor_here(
+    memory: torch.Tensor, shape: torch.Size, strides: tuple[int, ...], requires_grad: bool
+) -> torch.Tensor:
+    memory = memory.cuda() if torch.cuda.is_available() else memory
+    return memory.as_strided(shape, strides).requires_grad_(requires_grad)
 
 
 def pack(value: Any) -> Parcel:

@@ -8,6 +8,7 @@ import atexit
 import contextlib
 import multiprocessing
 import os
+import pickle
 import signal
 import subprocess
 import sys
@@ -32,6 +33,10 @@ class WorkerLost(Exception):
     def __init__(self, cause: str, sentence: str) -> None:
         super().__init__(sentence)
         self.cause = cause
+
+
+class CannotSend(WorkerLost):
+    """The code holds something that cannot be pickled, such as an open file."""
 
 
 class Worker:
@@ -71,7 +76,11 @@ class Worker:
 
     def call(self, job: Callable[..., Any], *args: Any, seconds: float) -> Any:
         """Return `job(device, *args)`, run in the worker."""
-        parcel = pack((job, args))
+        try:
+            parcel = pack((job, args))
+        except (pickle.PicklingError, TypeError) as error:
+            sentence = "Your function uses an object that cannot be sent to the checker's process."
+            raise CannotSend("cannot-send", sentence) from error
         self.start()
         try:
             if not self._ready:
