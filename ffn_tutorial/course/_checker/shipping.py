@@ -55,6 +55,8 @@ def _heuristics(kernel: Any, values: dict[str, Any]) -> Any:
 def _is_installed(function: Any) -> bool:
     """Whether the worker can safely import the function's module for itself."""
     name = getattr(function, "__module__", None) or ""
+    if name == "__main__":  # a notebook's may claim the file of the program that runs it
+        return False
     path = getattr(sys.modules.get(name), "__file__", None) or ""
     return name.startswith("ffn_tutorial.") or path.startswith(_INSTALLED) or "-packages" in path
 
