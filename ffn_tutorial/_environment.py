@@ -6,6 +6,8 @@ import sys
 
 import torch
 
+from ._doctor import missing_triton_advice
+
 REQUIRE_GPU = "FFN_TUTORIAL_REQUIRE_GPU"
 
 
@@ -20,7 +22,7 @@ def switch_is_on(variable: str) -> bool:
 def choose_device() -> torch.device:
     """The GPU if there is one and TRITON_INTERPRET is not set; otherwise turn the interpreter on."""
     if importlib.util.find_spec("triton") is None:
-        raise SetupError(missing_triton_advice())
+        raise SetupError(missing_triton_advice(sys.platform))
     interpret = switch_is_on("TRITON_INTERPRET") or not torch.cuda.is_available()
     if interpret and switch_is_on(REQUIRE_GPU):
         why = "TRITON_INTERPRET is set" if torch.cuda.is_available() else "PyTorch sees no GPU"
@@ -39,14 +41,6 @@ def choose_device() -> torch.device:
             "call ffn_tutorial.course.setup() before importing triton or transformers."
         )
     return torch.device("cpu" if interpret else "cuda")
-
-
-def missing_triton_advice() -> str:
-    if sys.platform == "darwin":
-        return "Triton has no macOS build. Use Google Colab, or a Linux virtual machine."
-    if sys.platform == "win32":
-        return "Triton has no official Windows build. Use WSL 2, or Google Colab."
-    return "Triton is not installed. Run: pip install 'triton>=3.6'"
 
 
 def describe_device(device: torch.device) -> str:

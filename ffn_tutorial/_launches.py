@@ -7,6 +7,8 @@ from typing import Any
 
 from triton import KernelInterface
 
+from .kernels import relaunch
+
 # Given the kernel's Python function and its arguments by name; wraps the launch.
 Observer = Callable[[Any, dict[str, Any]], contextlib.AbstractContextManager[Any]]
 
@@ -31,11 +33,12 @@ def observe_launches(observer: Observer) -> Iterator[None]:
 
         return launch
 
+    shortcut, relaunch.SHORTCUT = relaunch.SHORTCUT, False
     KernelInterface.__getitem__ = observed
     try:
         yield
     finally:
-        KernelInterface.__getitem__ = original
+        KernelInterface.__getitem__, relaunch.SHORTCUT = original, shortcut
 
 
 @contextlib.contextmanager

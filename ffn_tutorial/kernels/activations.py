@@ -10,13 +10,20 @@ import triton.language as tl
 
 
 @triton.jit
+def sigmoid(x):
+    # 1 / (1 + e^-x), as tl.sigmoid. exp2 and rsqrt are one instruction each; exp and / are several.
+    root = tl.rsqrt(1 + tl.exp2(x * -1.4426950408889634))  # log2(e)
+    return root * root
+
+
+@triton.jit
 def relu(x):
     return tl.where(x < 0, 0.0, x)  # unlike tl.maximum, this keeps a NaN
 
 
 @triton.jit
 def silu(x):
-    return x * tl.sigmoid(x)
+    return x * sigmoid(x)
 
 
 @triton.jit
@@ -27,7 +34,7 @@ def gelu(x):
 @triton.jit
 def gelu_tanh(x):
     # (1 + tanh(u)) / 2 is sigmoid(2u), and here u = sqrt(2 / pi) * (x + 0.044715 x^3).
-    return x * tl.sigmoid(x * (1.5957691216057308 + 0.07135481627260025 * x * x))
+    return x * sigmoid(x * (1.5957691216057308 + 0.07135481627260025 * x * x))
 
 
 @triton.jit
@@ -37,7 +44,7 @@ def relu_derivative(x):
 
 @triton.jit
 def silu_derivative(x):
-    s = tl.sigmoid(x)
+    s = sigmoid(x)
     return s * (1 + x * (1 - s))
 
 
@@ -49,7 +56,7 @@ def gelu_derivative(x):
 
 @triton.jit
 def gelu_tanh_derivative(x):
-    s = tl.sigmoid(x * (1.5957691216057308 + 0.07135481627260025 * x * x))
+    s = sigmoid(x * (1.5957691216057308 + 0.07135481627260025 * x * x))
     return s + x * s * (1 - s) * (1.5957691216057308 + 0.21406444881780073 * x * x)
 
 

@@ -12,6 +12,8 @@ from torch import Tensor
 
 from .activations import Activation, activation_function
 from .checks import check_input, check_like, check_number
+from .ffn_hopper import launch_hopper_gated, suits_hopper_gated
+from .ffn_one_token import launch_one_token, suits_one_token
 from .gpu import describe_gpu
 from .layout import as_rows, cdiv
 from .matmul import launch_matmul
@@ -60,7 +62,11 @@ def gated_kernel(
 
 
 def launch_gated(
-    h: Tensor, w_gate: Tensor, w_up: Tensor, activation: Any, keep: Tensor | None = None
+    h: Tensor,
+    w_gate: Tensor,
+    w_up: Tensor,
+    activation: Any,
+    keep: tuple[Tensor, Tensor] | None = None,
 ) -> Tensor:
     """activation(h @ w_gate) * (h @ w_up), for a contiguous h. `keep` gets the two products."""
     (M, K), N = h.shape, w_gate.shape[1]
@@ -68,7 +74,9 @@ def launch_gated(
     if M == 0 or N == 0:
         return out
     gpu = describe_gpu(h.device)
-    tile = portable_tile(gpu, h.element_size(), M, 2 * N)  # half of the tile for each weight
+    if suits_hopper_gated(gpu, h, w_gate, w_up):
+        return launch_hopper_gated(gpu, h, w_gate, w_up, activation, out, keep)
+    tile = portable_tile(gpu, h.element_size(), M, 2 * N, K)  # half of the tile for each weight
     gated_kernel[(cdiv(M, tile.m) * cdiv(N, tile.n // 2),)](
         h, w_gate, w_up, out, *((None, None) if keep is None else keep), M, N, K,
         *w_gate.stride(), *w_up.stride(),
@@ -79,20 +87,27 @@ def launch_gated(
     return out
 
 
-def launch_ffn(
+def run_ffn(
     x: Tensor,
     w_norm: Tensor,
     w_gate: Tensor,
     w_up: Tensor,
     w_down: Tensor,
     eps: float,
-    activation: Any,
-    keep: Tensor | None = None,
+    activation: Activation,
+    keep: tuple[Tensor, Tensor] | None = None,
 ) -> Tensor:
-    h = launch_rmsnorm(x, w_norm, eps, w_gate.new_empty(x.shape))
-    hidden = launch_gated(h, w_gate, w_up, activation, keep)
-    del h  # so that the output can take its memory
-    return launch_matmul(hidden, w_down, residual=x)
+    function = activation_function(activation)
+    with torch.cuda.device_of(x):
+        if keep is None and suits_one_token(gpu := describe_gpu(x.device), x, w_gate, w_up, w_down):
+            return launch_one_token(gpu, x, w_norm, w_gate, w_up, w_down, eps, function)
+        rows = as_rows(x)
+        h = launch_rmsnorm(rows, w_norm, eps, w_gate.new_empty(rows.shape))
+        hidden = launch_gated(h, w_gate, w_up, function, keep)
+        del h  # so that the output can take its memory
+        out = x.new_empty(x.shape)
+        launch_matmul(hidden, w_down, residual=rows, out=as_rows(out))
+        return out
 
 
 def check_ffn(
@@ -125,6 +140,4 @@ def ffn(
 ) -> Tensor:
     """A pre-norm gated feed-forward block. w_gate and w_up are (H, I), and w_down is (I, H)."""
     check_ffn(x, w_norm, w_gate, w_up, w_down, eps)
-    function = activation_function(activation)
-    with torch.cuda.device_of(x):
-        return launch_ffn(as_rows(x), w_norm, w_gate, w_up, w_down, eps, function).view(x.shape)
+    return run_ffn(x, w_norm, w_gate, w_up, w_down, eps, activation)

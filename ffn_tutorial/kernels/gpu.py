@@ -19,13 +19,14 @@ class Gpu(NamedTuple):
         return self.arch >= 90 and not INTERPRETED.value
 
 
+INTERPRETER = Gpu(arch=0, sms=2, shared_memory=0)
 KNOWN_GPUS: dict[torch.device, Gpu] = {}
 
 
 def describe_gpu(device: torch.device) -> Gpu:
     if device not in KNOWN_GPUS:
         if INTERPRETED.value:
-            KNOWN_GPUS[device] = Gpu(arch=0, sms=2, shared_memory=65536)
+            KNOWN_GPUS[device] = INTERPRETER
         else:
             major, minor = (0, 0) if torch.version.hip else torch.cuda.get_device_capability(device)
             limits = triton.runtime.driver.active.utils.get_device_properties(device.index)

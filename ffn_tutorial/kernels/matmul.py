@@ -11,6 +11,7 @@ from .activations import Activation, activation_function
 from .checks import check_input, check_like
 from .gpu import describe_gpu
 from .layout import as_rows, cdiv
+from .matmul_hopper import launch_hopper_matmul, suits_hopper_matmul
 from .paths import portable_tile
 from .tiles import dot, dot_precision, grouped_tile
 
@@ -59,14 +60,17 @@ def launch_matmul(
     bias: Tensor | None = None,
     activation: Any = None,
     residual: Tensor | None = None,
+    out: Tensor | None = None,
 ) -> Tensor:
-    """The product of two matrices, in the residual's dtype if there is one."""
+    """The product of two matrices. `out`, if given, is contiguous."""
     (M, K), N = a.shape, b.shape[1]
-    out = (a if residual is None else residual).new_empty((M, N))
+    out = a.new_empty((M, N)) if out is None else out
     if M == 0 or N == 0:
         return out
     gpu = describe_gpu(a.device)
-    tile = portable_tile(gpu, a.element_size(), M, N)
+    if suits_hopper_matmul(gpu, a, b, residual):
+        return launch_hopper_matmul(gpu, a, b, bias, activation, residual, out)
+    tile = portable_tile(gpu, a.element_size(), M, N, K)
     matmul_kernel[(cdiv(M, tile.m) * cdiv(N, tile.n),)](
         a, b, out, bias, residual, M, N, K, *a.stride(), *b.stride(),
         0 if bias is None else bias.stride(0),
@@ -91,6 +95,17 @@ def check_matmul(
         check_like("residual", residual, a, (*a.shape[:-1], b.shape[1]), dtypes)
 
 
+def run_matmul(
+    a: Tensor, b: Tensor, bias: Tensor | None, activation: Activation, residual: Tensor | None
+) -> Tensor:
+    function = None if activation is None else activation_function(activation)
+    out = (a if residual is None else residual).new_empty((*a.shape[:-1], b.shape[1]))
+    with torch.cuda.device_of(a):
+        residual = None if residual is None else as_rows(residual)
+        launch_matmul(as_rows(a), b, bias, function, residual, as_rows(out))
+    return out
+
+
 def matmul(
     a: Tensor,
     b: Tensor,
@@ -100,8 +115,4 @@ def matmul(
 ) -> Tensor:
     """activation(a @ b + bias) + residual in one launch. a is (..., K) and b is (K, N)."""
     check_matmul(a, b, bias, residual)
-    function = None if activation is None else activation_function(activation)
-    with torch.cuda.device_of(a):
-        residual = None if residual is None else as_rows(residual)
-        out = launch_matmul(as_rows(a), b, bias, function, residual)
-    return out.view(*a.shape[:-1], b.shape[1])
+    return run_matmul(a, b, bias, activation, residual)

@@ -6,8 +6,12 @@ These are rules, not a tuner: no call times anything, so a new token count never
 import functools
 from typing import NamedTuple
 
-from .gpu import Gpu
+import torch
+
+from .gpu import INTERPRETER, Gpu
 from .layout import cdiv, next_power_of_2
+
+MOST_WARPS = 16 if torch.version.hip else 32  # an AMD warp has 64 threads
 
 
 class RowBlock(NamedTuple):
@@ -35,15 +39,24 @@ def elementwise_block(n_cols: int) -> RowBlock:
 
 
 @functools.lru_cache(maxsize=1024)
-def reduction_block(n_cols: int, strided: bool = False) -> RowBlock:
-    """A whole row if it fits in registers, several if they are short, otherwise a chunk of one."""
+def reduction_block(n_cols: int, strided: bool = False, values: int = 1) -> RowBlock:
+    """A whole row if it fits in registers, several if they are short, otherwise a chunk of one.
+
+    values: how many fp32 numbers the kernel holds for each element.
+    """
     cols = next_power_of_2(n_cols)
     if strided:  # neighbours in memory lie in different rows, so take many rows
         cols = min(cols, 512)
         return RowBlock(max(16, 2048 // cols), cols, warps=8)
-    if cols > 32768:
-        return RowBlock(1, 8192, warps=16)
-    return RowBlock(max(1, 2048 // cols), cols, warps=min(max(cols // 512, 4), 16))
+    if cols * values > 32768:
+        return RowBlock(1, 8192, warps=8)
+    return RowBlock(max(1, 1024 // cols), cols, warps=min(max(cols // 1024, 2), MOST_WARPS))
+
+
+@functools.lru_cache(maxsize=1024)
+def rmsnorm_backward_block(n_cols: int) -> RowBlock:
+    cols = min(next_power_of_2(n_cols), 8192)
+    return RowBlock(max(1, 4096 // cols), cols, warps=max(cols // 512, 8))
 
 
 # The portable product takes the first tile that fits in shared memory and keeps the SMs busy.
@@ -68,7 +81,10 @@ PORTABLE_TILES = {
 
 
 @functools.lru_cache(maxsize=1024)
-def portable_tile(gpu: Gpu, itemsize: int, M: int, N: int) -> Tile:
+def portable_tile(gpu: Gpu, itemsize: int, M: int, N: int, K: int) -> Tile:
+    if gpu == INTERPRETER:  # its time goes by the step, whatever the size, so take a few large ones
+        m, n, k = (min(max(next_power_of_2(size) // 2, 32), 512) for size in (M, N, K))
+        return Tile(min(m, 128), n, k, warps=4, stages=1)
     tiles = PORTABLE_TILES[itemsize]
     for tile in tiles:
         fits = tile.stages * (tile.m + tile.n) * tile.k * itemsize <= gpu.shared_memory
@@ -76,3 +92,57 @@ def portable_tile(gpu: Gpu, itemsize: int, M: int, N: int) -> Tile:
         if fits and busy and tile.m < 2 * max(M, 16):
             return tile
     return tiles[-1]
+
+
+@functools.lru_cache(maxsize=1024)
+def one_token_block(K: int) -> RowBlock:
+    """How many of a weight's columns one program streams, and how much of each at a time."""
+    return RowBlock(2, 2048, warps=8) if K > 5120 else RowBlock(4, 512, warps=4)
+
+
+class Plan(NamedTuple):
+    """How a persistent product is shared out."""
+
+    tile: Tile
+    programs: int
+    wide_n: int  # columns from here on go in tiles half as wide
+    rounds: int  # the most full tiles that one program gets
+
+
+# Each tile for sm_90, with the time that one SM takes over it, relative to the first.
+HOPPER_TILES = {
+    Tile(128, 256, 64, warps=8, stages=4): 1.0,
+    Tile(128, 128, 64, warps=8, stages=6): 0.55,
+    Tile(64, 256, 64, warps=8, stages=5): 0.57,
+    Tile(64, 128, 64, warps=4, stages=8): 0.34,
+    Tile(64, 64, 128, warps=4, stages=6): 0.26,
+    Tile(64, 32, 256, warps=4, stages=4): 0.21,
+    Tile(64, 16, 256, warps=4, stages=5): 0.19,
+}
+# Two of these fit on an SM, so one's activation overlaps the other's products.
+PAIRED_TILE = Tile(128, 128, 64, warps=8, stages=3)
+
+
+def share_out(tile: Tile, slots: int, M: int, N: int, stacked: int) -> tuple[float, Plan]:
+    """The plan for one tile, and how long it takes, counted in tiles."""
+    width = tile.n // stacked
+    tiles_m, tiles_n = cdiv(M, tile.m), cdiv(N, width)
+    rounds = cdiv(tiles_m * tiles_n, slots)
+    wide = (rounds - 1) * slots // tiles_m  # the columns of tiles that all rounds but the last hold
+    if tile.n >= 128 and wide > 0 and tiles_m * cdiv(N - wide * width, width // 2) <= slots:
+        return rounds - 0.4, Plan(tile, slots, wide * width, rounds - 1)
+    return rounds, Plan(tile, cdiv(tiles_m * tiles_n, rounds), N, rounds)
+
+
+@functools.lru_cache(maxsize=4096)
+def hopper_plan(gpu: Gpu, M: int, N: int, busy_epilogue: bool = False, stacked: int = 1) -> Plan:
+    """The plan that finishes first. A tile's columns come from `stacked` weights side by side."""
+    if busy_epilogue and cdiv(M, PAIRED_TILE.m) * cdiv(N, PAIRED_TILE.n) >= 4 * gpu.sms:
+        tiles = cdiv(M, PAIRED_TILE.m) * cdiv(N, PAIRED_TILE.n)
+        return Plan(PAIRED_TILE, 2 * gpu.sms, N, cdiv(tiles, 2 * gpu.sms))
+    timed = []
+    for tile, time in HOPPER_TILES.items():
+        if tile.n >= 16 * stacked:
+            count, plan = share_out(tile, gpu.sms, M, N, stacked)
+            timed.append((count * time, plan))
+    return min(timed)[1]

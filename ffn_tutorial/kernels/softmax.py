@@ -12,18 +12,31 @@ from .paths import reduction_block
 
 
 @triton.jit
+def chunk_of(rows_ptr, stride, start, in_rows, n_cols, BLOCK: tl.constexpr):
+    """Pointers to BLOCK columns from `start` on, and which of them are inside the tensor."""
+    cols = tl.arange(0, BLOCK)[None, :]
+    remaining = tl.minimum(n_cols - start, BLOCK).to(tl.int32)  # 32-bit comparisons are cheaper
+    return rows_ptr + start * stride + cols.to(tl.int64) * stride, in_rows & (cols < remaining)
+
+
+@triton.jit
 def load_scores(
-    x_rows, mask_rows, diagonal, cols, inside, stride_x, stride_mask, scale, CAUSAL: tl.constexpr
-):
-    """A block of scaled and masked scores in fp32, with -inf wherever nothing is kept."""
-    keep, wanted = inside, inside
+    x_rows, mask_rows, diagonal, start, in_rows, n_cols, stride_x, stride_mask, scale,
+    CAUSAL: tl.constexpr, BLOCK: tl.constexpr,
+):  # fmt: skip
+    """A chunk of scaled and masked scores in fp32, with -inf wherever nothing is kept."""
+    x_ptrs, keep = chunk_of(x_rows, stride_x, start, in_rows, n_cols, BLOCK)
+    wanted = keep
     if CAUSAL is not None:  # i - j is `diagonal` at the start of a row, and moves by CAUSAL
-        keep &= diagonal + CAUSAL * cols >= 0
+        cols = tl.arange(0, BLOCK)[None, :]
+        ahead = tl.minimum(tl.maximum(diagonal + CAUSAL * start, -BLOCK), BLOCK).to(tl.int32)
+        keep &= ahead + CAUSAL * cols >= 0
         if CAUSAL == -1:  # skip what is masked, 16 columns at a time so that loads stay wide
-            wanted &= cols < (diagonal // 16 + 1) * 16
-    scores = tl.load(x_rows + cols * stride_x, mask=wanted, other=0.0).to(tl.float32) * scale
+            wanted &= cols < (ahead // 16 + 1) * 16
+    scores = tl.load(x_ptrs, mask=wanted, other=0.0).to(tl.float32) * scale
     if mask_rows is not None:
-        mask = tl.load(mask_rows + cols * stride_mask, mask=wanted, other=0)
+        mask_ptrs, _ = chunk_of(mask_rows, stride_mask, start, in_rows, n_cols, BLOCK)
+        mask = tl.load(mask_ptrs, mask=wanted, other=0)
         if mask.dtype.is_floating():
             scores += mask.to(tl.float32)
         else:
@@ -32,9 +45,10 @@ def load_scores(
 
 
 @triton.jit
-def finite(maximum):
-    """A maximum that is safe to subtract: -inf minus -inf would be NaN."""
-    return tl.where(maximum == float("-inf"), 0.0, maximum)
+def exp_below(x, maximum):
+    """exp(x - maximum). With nothing kept the maximum is -inf, and -inf minus -inf is NaN."""
+    shift = tl.where(maximum == float("-inf"), 0.0, maximum)
+    return tl.exp2((x - shift) * 1.4426950408889634)  # log2(e): exp2 is a single instruction
 
 
 @triton.jit(do_not_specialize=["n_rows"])
@@ -44,7 +58,7 @@ def softmax_kernel(
     CAUSAL: tl.constexpr, ROWS: tl.constexpr, BLOCK: tl.constexpr, WHOLE_ROW: tl.constexpr,
 ):  # fmt: skip
     rows = tl.program_id(0).to(n_rows.dtype) * ROWS + tl.arange(0, ROWS)[:, None]
-    cols = tl.arange(0, BLOCK).to(tl.int64)[None, :]
+    in_rows = rows < n_rows
     x_rows = x_ptr + row_offset(rows, sizes, x_strides)
     out_rows = out_ptr + row_offset(rows, sizes, out_strides)
     diagonal = row_offset(rows, sizes, diagonal_strides)
@@ -54,38 +68,37 @@ def softmax_kernel(
     scale = tl.cast(scale, tl.float32)  # torch.compile would pass it as fp64
 
     if WHOLE_ROW:  # the row stays in registers, so it is read once
-        inside = (rows < n_rows) & (cols < n_cols)
         scores = load_scores(
-            x_rows, mask_rows, diagonal, cols, inside, stride_x, stride_mask, scale, CAUSAL
-        )
-        weights = tl.exp(scores - finite(tl.max(scores, axis=1, keep_dims=True)))
+            x_rows, mask_rows, diagonal, 0, in_rows, n_cols, stride_x, stride_mask, scale,
+            CAUSAL, BLOCK,
+        )  # fmt: skip
+        weights = exp_below(scores, tl.max(scores, axis=1, keep_dims=True))
         total = tl.sum(weights, axis=1, keep_dims=True)
-        inverse = tl.where(total == 0, 0.0, 1 / total)
-        tl.store(out_rows + cols * stride_out, weights * inverse, mask=inside)
+        out_ptrs, inside = chunk_of(out_rows, stride_out, 0, in_rows, n_cols, BLOCK)
+        tl.store(out_ptrs, weights * tl.where(total == 0, 0.0, 1 / total), mask=inside)
     else:  # online: whenever a chunk raises the maximum, rescale the total so far
+        n_cols = tl.cast(n_cols, tl.int64)
         maximum = tl.full((ROWS, 1), float("-inf"), tl.float32)
         total = tl.zeros((ROWS, 1), tl.float32)
-        for start in range(0, tl.cast(n_cols, tl.int64), BLOCK):
-            offs = start + cols
-            inside = (rows < n_rows) & (offs < n_cols)
+        for start in range(0, n_cols, BLOCK):
             scores = load_scores(
-                x_rows, mask_rows, diagonal, offs, inside, stride_x, stride_mask, scale, CAUSAL
-            )
+                x_rows, mask_rows, diagonal, tl.cast(start, tl.int64), in_rows, n_cols,
+                stride_x, stride_mask, scale, CAUSAL, BLOCK,
+            )  # fmt: skip
             raised = tl.maximum(maximum, tl.max(scores, axis=1, keep_dims=True))
-            total *= tl.exp(maximum - finite(raised))
-            total += tl.sum(tl.exp(scores - finite(raised)), axis=1, keep_dims=True)
+            total *= exp_below(maximum, raised)
+            total += tl.sum(exp_below(scores, raised), axis=1, keep_dims=True)
             maximum = raised
         inverse = tl.where(total == 0, 0.0, 1 / total)
         # Go back from the end: the chunks read last are the likeliest to be in the cache still.
-        last = (tl.cast(n_cols, tl.int64) - 1) // BLOCK * BLOCK
-        for back in range(0, tl.cast(n_cols, tl.int64), BLOCK):
-            offs = last - back + cols
-            inside = (rows < n_rows) & (offs < n_cols)
+        for back in range(0, n_cols, BLOCK):
+            first = (n_cols - 1) // BLOCK * BLOCK - back
             scores = load_scores(
-                x_rows, mask_rows, diagonal, offs, inside, stride_x, stride_mask, scale, CAUSAL
-            )
-            weights = tl.exp(scores - finite(maximum))
-            tl.store(out_rows + offs * stride_out, weights * inverse, mask=inside)
+                x_rows, mask_rows, diagonal, first, in_rows, n_cols, stride_x, stride_mask, scale,
+                CAUSAL, BLOCK,
+            )  # fmt: skip
+            out_ptrs, inside = chunk_of(out_rows, stride_out, first, in_rows, n_cols, BLOCK)
+            tl.store(out_ptrs, exp_below(scores, maximum) * inverse, mask=inside)
 
 
 def launch_softmax(

@@ -21,7 +21,7 @@ def grouped_tile(index, tiles_m, tiles_n, GROUP_M: tl.constexpr):
 
 
 @triton.jit
-def dot(a, b, acc, PRECISION: tl.constexpr = "ieee"):
+def dot(a, b, acc, PRECISION: tl.constexpr = None):
     """acc + a @ b."""
     if INTERPRETED:  # the interpreter would multiply bf16's raw bits as integers
         a, b = a.to(tl.float32), b.to(tl.float32)

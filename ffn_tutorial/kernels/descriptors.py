@@ -1,0 +1,45 @@
+"""Tensor descriptors: Hopper's copy engine moves whole blocks, and deals with ragged edges."""
+
+import triton
+import triton.language as tl
+from torch import Tensor
+from triton.tools.tensor_descriptor import TensorDescriptor
+
+
+class Descriptor(TensorDescriptor):
+    def __post_init__(self) -> None:
+        """Skip Triton's slow validation: `can_describe` has been asked."""
+
+
+def is_transposed(x: Tensor) -> bool:
+    return x.stride(1) != 1
+
+
+def can_describe(x: Tensor) -> bool:
+    """Whether a 16-bit matrix has contiguous rows or columns, each starting on 16 bytes."""
+    (rows, cols), (row_step, col_step) = x.shape, x.stride()
+    length, inner, outer = (cols, 1, row_step) if col_step == 1 else (rows, row_step, col_step)
+    aligned = outer % 8 == 0 and x.data_ptr() % 16 == 0
+    return aligned and inner == 1 and length <= outer < 2**37 and 0 < rows < 2**30 > cols > 0
+
+
+def describe(x: Tensor, rows: int, cols: int) -> Descriptor:
+    """Blocks of rows × cols. A descriptor lists the contiguous dimension last."""
+    shape, strides = x.shape, x.stride()
+    if strides[1] != 1:
+        return Descriptor(x, shape[::-1], strides[::-1], [cols, rows])
+    return Descriptor(x, shape, strides, [rows, cols])
+
+
+@triton.jit
+def load_block(desc, row, col, TRANSPOSED: tl.constexpr):
+    if TRANSPOSED:
+        return desc.load([col, row]).T  # free: the tensor cores read either order
+    else:
+        return desc.load([row, col])
+
+
+@triton.jit
+def halves(x):
+    """The left and right halves of a tile. Each thread keeps the values that it has."""
+    return tl.split(x.reshape(x.shape[0], 2, x.shape[1] // 2).permute(0, 2, 1))
