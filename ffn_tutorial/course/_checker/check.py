@@ -1,14 +1,19 @@
-"""`check`: first in the interpreter, where every address is seen, then compiled if there is a GPU."""
+"""`check`: first in the interpreter, where every address is seen, then in the compiler.
 
+On a GPU the compiled kernel is run. With none, it only has to be accepted.
+"""
+
+from dataclasses import replace
 from typing import Any
 
 import torch
 
 from ..._environment import switch_is_on
 from .._exercises import find_exercise
+from .front_end import find_compile_error
 from .judge import judge
-from .report import FAILED, NOT_CHECKED, Finding, Report
-from .worker import GPU, INTERPRETER, CannotSend, Worker, WorkerLost
+from .report import FAILED, NOT_CHECKED, Finding, Report, current_cell
+from .worker import COMPILER, GPU, INTERPRETER, CannotSend, Worker, WorkerLost
 
 REQUIRE_PASS = "FFN_TUTORIAL_REQUIRE_PASS"
 SECONDS_TO_INTERPRET = 60.0
@@ -30,7 +35,7 @@ def check(name: str, fn: Any, *, demonstration: bool = False) -> Report:
     """
     report = run_check(name, fn, SECONDS_TO_INTERPRET)
     report._show()
-    report._just_shown = True
+    report._shown_in = current_cell()
     if not demonstration:
         _passed[name] = report.passed
         if switch_is_on(REQUIRE_PASS) and not report.passed:
@@ -48,11 +53,10 @@ def run_check(name: str, fn: Any, seconds: float) -> Report:
     exercise = find_exercise(name)
     require_function("fn", fn)
     interpreted = _judge_in(INTERPRETER, name, fn, seconds)
-    has_gpu = torch.cuda.is_available() and not switch_is_on("TRITON_INTERPRET")
-    if not (has_gpu and exercise.needs_kernel):
+    if not exercise.needs_kernel or not (interpreted.passed or interpreted.status == NOT_CHECKED):
         return interpreted
-    if not interpreted.passed and interpreted.status != NOT_CHECKED:
-        return interpreted
+    if not torch.cuda.is_available() or switch_is_on("TRITON_INTERPRET"):
+        return _unless_it_cannot_compile(interpreted, fn) if interpreted.passed else interpreted
 
     compiled = _judge_in(GPU, name, fn, max(seconds, SECONDS_TO_COMPILE))
     compiled._unchecked += interpreted._unchecked
@@ -64,6 +68,20 @@ def run_check(name: str, fn: Any, seconds: float) -> Report:
     if not compiled.passed:
         GPU.stop()  # its CUDA context may be beyond use
     return compiled
+
+
+def _unless_it_cannot_compile(passed: Report, fn: Any) -> Report:
+    try:
+        finding = COMPILER.call(find_compile_error, passed.exercise, fn, seconds=SECONDS_TO_COMPILE)
+    except (WorkerLost, RuntimeError):
+        passed._unchecked.append("whether it compiles. Triton's compiler could not be run here.")
+        return passed
+    if finding is None:
+        return passed
+    finding.evidence = (
+        f"The interpreter runs it, but a GPU's compiler would not.\n{finding.evidence}"
+    )
+    return replace(passed, status=FAILED, _finding=finding)
 
 
 def _judge_in(worker: Worker, name: str, fn: Any, seconds: float) -> Report:

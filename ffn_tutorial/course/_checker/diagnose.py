@@ -1,5 +1,7 @@
 """From a failed attempt to its likeliest cause."""
 
+from dataclasses import replace
+
 import numpy as np
 import torch
 from torch import Tensor
@@ -13,7 +15,9 @@ from .report import Finding
 def diagnose(attempt: Attempt) -> Finding | None:
     """What is wrong with the attempt, or None if nothing is."""
     if attempt.error is not None:
-        return explain_error(attempt.error)
+        explained = explain_error(attempt.error)
+        refuses_views = _ignored_stride(attempt) if explained.cause == "error" else None
+        return replace(refuses_views, line=explained.line) if refuses_views else explained
     if finding := _wrong_form(attempt) or _not_the_kernels_work(attempt):
         return finding
     intact = attempt.sandbox.guards_are_intact()
@@ -28,8 +32,8 @@ def diagnose(attempt: Attempt) -> Finding | None:
         or Finding(
             "unknown",
             "The values are wrong, and the checker cannot tell why.",
-            "Work out the first wrong element by hand, then print() each step inside your kernel: "
-            "the checker shows what it printed.",
+            "Work out the first wrong element by hand, then look at each step inside your kernel "
+            'with print("x", x): the checker shows what it printed.',
         )
     )
     finding.evidence = describe_evidence(attempt)

@@ -1,19 +1,23 @@
 """What a report shows of a failed attempt: the input, the facts, the line and the picture."""
 
+from collections.abc import Sequence
+from typing import Any
+
 import numpy as np
 import torch
 from torch import Tensor
 
 from .attempt import Attempt
 from .report import Map
+from .spec import Exercise
 from .trace import Access
 
 _DTYPES = {torch.float32: "fp32", torch.float16: "fp16", torch.bfloat16: "bf16"}
 
 
-def describe_input(attempt: Attempt, label: str) -> str:
+def describe_input(exercise: Exercise, args: Sequence[Any], label: str) -> str:
     parts = []
-    for name, x in zip(attempt.exercise.parameters, attempt.args, strict=False):
+    for name, x in zip(exercise.parameters, args, strict=False):
         if isinstance(x, Tensor):
             dtype = _DTYPES.get(x.dtype, str(x.dtype).removeprefix("torch."))
             strides = "" if x.is_contiguous() else f" with strides {x.stride()}"

@@ -36,7 +36,7 @@ def judge(device: torch.device, name: str, function: Any) -> Report:
         if finding := diagnose(attempt):
             report.status, report._finding = _STATUS.get(finding.cause, FAILED), finding
             if report.status == FAILED:
-                finding.input = describe_input(attempt, case.label)
+                finding.input = describe_input(exercise, args, case.label)
                 cut = " ..." * (len(attempt.printed) > 1500)
                 finding.printed = attempt.printed[:1500].rstrip() + cut
             break

@@ -1,12 +1,19 @@
 """The checker's verdict, as text and as a notebook display."""
 
 import html
+import sys
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
 import numpy as np
 
 PASSED, FAILED, NOT_ATTEMPTED, NOT_CHECKED = "passed", "failed", "not attempted", "not checked"
+
+
+def current_cell() -> int:
+    """The execution count of the notebook cell that is running, or 0."""
+    ipython = sys.modules.get("IPython")
+    return getattr(ipython and ipython.get_ipython(), "execution_count", 0)
 
 
 class Map(NamedTuple):
@@ -44,7 +51,7 @@ class Report:
     _finding: Finding | None = None
     _unchecked: list[str] = field(default_factory=list)
     _own_kernel: bool = False  # whether a kernel from outside the package was launched
-    _just_shown: bool = False
+    _shown_in: int | None = None  # the cell that called `check`
 
     @property
     def passed(self) -> bool:
@@ -105,6 +112,5 @@ class Report:
                 show_maps(self._finding.maps)
 
     def _ipython_display_(self) -> None:
-        if not self._just_shown:
+        if self._shown_in != current_cell():
             self._show()
-        self._just_shown = False

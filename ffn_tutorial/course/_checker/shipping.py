@@ -22,6 +22,7 @@ import torch
 from .sandbox import memory_of
 
 _JIT_OPTIONS = ("do_not_specialize", "do_not_specialize_on_alignment")
+_LIBDEVICE = ("triton.language.extra.libdevice", "triton.language.extra.cuda.libdevice")
 _INSTALLED = tuple({sysconfig.get_path(name) for name in ("stdlib", "purelib", "platlib")})
 
 
@@ -52,6 +53,12 @@ def _heuristics(kernel: Any, values: dict[str, Any]) -> Any:
     return triton.heuristics(values)(kernel)
 
 
+def _constexpr_function(function: Any) -> Any:
+    import triton
+
+    return triton.constexpr_function(function)
+
+
 def _is_installed(function: Any) -> bool:
     """Whether the worker can safely import the function's module for itself."""
     name = getattr(function, "__module__", None) or ""
@@ -63,6 +70,22 @@ def _is_installed(function: Any) -> bool:
 
 def _by_name(module: str, name: str) -> Any:
     return getattr(importlib.import_module(module), name)
+
+
+def _import_by_name(decorated: Any) -> Any:
+    """How to unpickle a decorated function from an installed module, if it is from one."""
+    module, name = decorated.fn.__module__, decorated.fn.__name__
+    is_there = _is_installed(decorated.fn) and vars(sys.modules[module]).get(name) is decorated
+    return (_by_name, (module, name)) if is_there else None
+
+
+def _libdevice_name(function: Any) -> tuple[str, str] | None:
+    """The interpreter's stand-in for a libdevice function must arrive as the real one."""
+    for module in _LIBDEVICE:
+        for name, candidate in getattr(sys.modules.get(module), "__dict__", {}).items():
+            if candidate is function:
+                return module, name
+    return None
 
 
 class _Packer(cloudpickle.Pickler):
@@ -78,10 +101,14 @@ class _Packer(cloudpickle.Pickler):
         if isinstance(value, types.CodeType):
             self.sources[value.co_filename] = linecache.getlines(value.co_filename)
             return marshal.loads, (marshal.dumps(value),)  # cloudpickle would drop the file's name
+        if isinstance(value, types.FunctionType) and (home := _libdevice_name(value)):
+            return _by_name, home
         if isinstance(value, (types.FunctionType, type)) and not _is_installed(value):
             self._send_by_value(sys.modules.get(value.__module__))
         elif "triton" in sys.modules and isinstance(value, sys.modules["triton"].KernelInterface):
             return self._reduce_kernel(value)
+        elif type(value).__name__ == "ConstexprFunction":  # triton.cdiv is one
+            return _import_by_name(value) or (_constexpr_function, (value.fn,))
         return super().reducer_override(value)
 
     def _send_by_value(self, module: types.ModuleType | None) -> None:
@@ -99,11 +126,8 @@ class _Packer(cloudpickle.Pickler):
             return _autotune, (inner, kernel.configs[0], options)
         if not inspect.isfunction(inner):
             return _heuristics, (inner, kernel.values)
-        if (
-            _is_installed(inner)
-            and vars(sys.modules[inner.__module__]).get(inner.__name__) is kernel
-        ):
-            return _by_name, (inner.__module__, inner.__name__)
+        if by_name := _import_by_name(kernel):
+            return by_name
         given = getattr(kernel, "kwargs", None) or vars(kernel)
         return _jit, (inner, {name: given[name] for name in _JIT_OPTIONS if given.get(name)})
 

@@ -16,6 +16,11 @@ import torch
 from torch import Tensor
 
 _PACKAGE = Path(__file__).parents[2]
+_MOST_LANES = 10**8  # about a gigabyte of records
+
+
+class TooManyAccesses(Exception):
+    """Raised in a kernel, so that an endless loop cannot fill the memory with its trace."""
 
 
 class SourceLine(NamedTuple):
@@ -124,6 +129,7 @@ class Tracer:
         self.sees_addresses = False
         self._inputs = [Region.of("input", x) for x in inputs]
         self._alive: list[Tensor] = []  # so that no address is used twice in one trace
+        self._lanes = 0
         self._described: set[int] = set()
         self._tagged: set[int] = set()
         self._turns: collections.Counter[Any] = collections.Counter()
@@ -174,6 +180,9 @@ class Tracer:
         allowed = active.copy()
         if not self.launches:  # launched through .run(), which names no arguments
             return allowed
+        self._lanes += active.size
+        if self._lanes > _MOST_LANES:
+            raise TooManyAccesses("It goes on loading and storing: is there an endless loop?")
         launch = self.launches[-1]
         launch.grid = tuple(grid)
         line, place = current_line()

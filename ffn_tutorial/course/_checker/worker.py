@@ -1,7 +1,7 @@
 """Processes that run a learner's code, so that a crash or a bad address cannot hurt the notebook.
 
-One interprets, and sees no GPU. On a machine with a GPU a second one compiles. Each is kept between
-checks, and replaced after anything that may have damaged it.
+One interprets, and sees no GPU. Another compiles and runs on the GPU, and a third compiles for a
+GPU that is absent. Each is kept between checks, and replaced after anything that may have damaged it.
 """
 
 import atexit
@@ -109,13 +109,12 @@ class Worker:
 
 INTERPRETER = Worker(interpret=True, sees_gpu=False)
 GPU = Worker(interpret=False, sees_gpu=True)
-COMPILER = Worker(interpret=False, sees_gpu=False)  # for pictures of compiled code
+COMPILER = Worker(interpret=False, sees_gpu=False)  # compiles, and runs nothing
 
 
 def start_workers(device: torch.device) -> None:
     INTERPRETER.start()
-    if device.type == "cuda":
-        GPU.start()
+    (GPU if device.type == "cuda" else COMPILER).start()
 
 
 def _exit_with_parent() -> None:
@@ -125,14 +124,28 @@ def _exit_with_parent() -> None:
     os._exit(1)
 
 
+def _refuse_the_rest_of_libdevice() -> None:
+    """Interpreted, these return None, and the error that follows would look like the learner's."""
+    from triton.language.extra import libdevice
+
+    def refuse(*args: Any, **kwargs: Any) -> None:
+        raise NotImplementedError("this libdevice function is not supported in interpreter mode")
+
+    for name, function in list(vars(libdevice).items()):
+        if getattr(function, "__module__", None) == libdevice.__name__:
+            setattr(libdevice, name, refuse)
+
+
 def _prepare() -> torch.device:
     from ...kernels.checks import INTERPRETED
 
-    if not INTERPRETED.value:
-        return torch.device("cuda" if torch.cuda.is_available() else "cpu")
-    from ..._interpreter import stand_in_for_gpu
+    if INTERPRETED.value:
+        from ..._interpreter import stand_in_for_gpu
 
-    stand_in_for_gpu()
+        stand_in_for_gpu()
+        _refuse_the_rest_of_libdevice()
+    elif torch.cuda.is_available():
+        return torch.device("cuda")
     # Launchers written for a GPU often select it or wait for it. Neither matters here.
     vars(torch.cuda).update(device=lambda _: contextlib.nullcontext(), synchronize=lambda *_: None)
     return torch.device("cpu")
