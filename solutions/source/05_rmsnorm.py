@@ -39,8 +39,8 @@ from ffn_tutorial.course import pictures
 #
 # Leave out $\varepsilon$ for a moment. The denominator is then the **root** of the **mean** of the
 # **squares**: the row's RMS, a measure of how large its values are. Dividing by it brings every row
-# to the same size. $\varepsilon$, `eps` in code, is a small number such as `1e-6`. It keeps a row of
-# zeros from being divided by zero.
+# to the same size. $\varepsilon$, `eps` in code, is a small number such as `1e-6`. It keeps a row
+# of zeros from being divided by zero.
 #
 # If you know LayerNorm: RMSNorm subtracts no mean and adds no bias.
 #
@@ -68,8 +68,8 @@ F.rms_norm(x, (6,), weight, eps=0.0)
 # all the values that go into it. That decides the plan: **one program for each row, with the whole
 # row in one block.**
 #
-# A block's size must be a power of two, and a row's length need not be. So we round the block up and
-# mask the spare lanes. Our row of six takes a block of eight:
+# A block's size must be a power of two, and a row's length need not be. So we round the block up
+# and mask the spare lanes. Our row of six takes a block of eight:
 
 # %%
 pictures.diagram("rmsnorm_of_one_row")
@@ -111,10 +111,10 @@ row_largest(torch.tensor([[1.0, 7, 2], [-5, -2, -9]], device=DEVICE)).tolist()
 # Three things in it are new:
 #
 # - `tl.max(x, axis=0)` reduces a block along an axis, as `dim` does in PyTorch. `tl.sum` and
-#   `tl.min` work the same way. The result here is a scalar. Like a Python number, it broadcasts when
-#   you combine it with a block.
-# - `triton.next_power_of_2(N)` rounds up: 3 becomes 4, and 576 becomes 1024. `BLOCK` is a constexpr,
-#   so a GPU compiles the kernel once for each block size that it meets.
+#   `tl.min` work the same way. The result here is a scalar. Like a Python number, it broadcasts
+#   when you combine it with a block.
+# - `triton.next_power_of_2(N)` rounds up: 3 becomes 4, and 576 becomes 1024. `BLOCK` is a
+#   constexpr, so a GPU compiles the kernel once for each block size that it meets.
 # - Row `row` starts `row * stride_xm` elements into `x`. That stride is `N` only if `x` is
 #   contiguous. In a view such as `wide[:, :N]`, the rows lie further apart.
 #
@@ -223,8 +223,8 @@ ft.course.check("row_rms", row_rms)
 # - The result is a new tensor with the shape and dtype of `x`. The inputs stay unchanged.
 # - It must be right for fp16 values whose squares do not fit in fp16, and for a row of zeros.
 #
-# The kernel's parameters are only a suggestion. The checker calls the launcher, so it can also judge
-# an RMSNorm from a project of your own.
+# The kernel's parameters are only a suggestion. The checker calls the launcher, so it can also
+# judge an RMSNorm from a project of your own.
 
 
 # %%
@@ -269,8 +269,8 @@ ft.course.check("rmsnorm", rmsnorm)
 #
 # ### Exercise 3: find the bugs
 #
-# The author of this kernel tested it on random rows of width 512, and it passed. Then it went into a
-# model whose rows are 576 wide, and the model produced nonsense.
+# The author of this kernel tested it on random rows of width 512, and it passed. Then it went into
+# a model whose rows are 576 wide, and the model produced nonsense.
 
 
 # %%
@@ -448,8 +448,8 @@ ft.course.check("rmsnorm_in_chunks", rmsnorm_in_chunks)
 # </details>
 #
 # Once it passes, watch your kernel work on rows of 20 values, in chunks of 8. Step through one
-# program. It reads its row twice, writes nothing until the second pass, and has masked lanes only in
-# the last chunk.
+# program. It reads its row twice, writes nothing until the second pass, and has masked lanes only
+# in the last chunk.
 
 # %%
 pictures.trace(rmsnorm_in_chunks, torch.ones(3, 20), torch.ones(20), 1e-6, 8)
@@ -458,8 +458,8 @@ pictures.trace(rmsnorm_in_chunks, torch.ones(3, 20), torch.ones(20), 1e-6, 8)
 # ## Measure it
 #
 # RMSNorm does about four operations for each value that it reads, so memory sets its speed. The
-# yardstick is a plain copy of `x`, which moves the same bytes. Each bar's GB/s counts only the bytes
-# that *must* move: one read and one write of `x`.
+# yardstick is a plain copy of `x`, which moves the same bytes. Each bar's GB/s counts only the
+# bytes that *must* move: one read and one write of `x`.
 
 # %% tags=["nbval-ignore-output"]
 TOKENS, WIDTH = 16384, 4096
@@ -495,8 +495,8 @@ ft.course.measure(
 # %% [markdown]
 # What to look for:
 #
-# - **Step by step against one kernel.** The arithmetic is the same. The gap is the temporary tensors
-#   that go out to memory and come back.
+# - **Step by step against one kernel.** The arithmetic is the same. The gap is the temporary
+#   tensors that go out to memory and come back.
 # - **Your kernel against the copy.** If they are close, you are done: no tuning will take a kernel
 #   far beyond a copy of the same bytes. `F.rms_norm` is a single fused kernel too.
 # - **Chunks against one block.** The second pass makes three transfers where there were two, yet it
@@ -505,8 +505,8 @@ ft.course.measure(
 #
 # ## The package's kernel
 #
-# `ft.rmsnorm` holds both of your kernels in one. `WHOLE_ROW` is a constexpr, so only one side of the
-# `if` is compiled.
+# `ft.rmsnorm` holds both of your kernels in one. `WHOLE_ROW` is a constexpr, so only one side of
+# the `if` is compiled.
 
 # %%
 from ffn_tutorial.kernels import rmsnorm as packaged
@@ -517,8 +517,8 @@ ft.course.show_source(packaged.rmsnorm_kernel)
 # What it adds:
 #
 # - **Several rows for each program** when rows are short, so that a program has enough to do. The
-#   block is then `(ROWS, BLOCK)`, and `axis=1` sums each row. `keep_dims=True` leaves the result as a
-#   column, which broadcasts back over the rows.
+#   block is then `(ROWS, BLOCK)`, and `axis=1` sums each row. `keep_dims=True` leaves the result as
+#   a column, which broadcasts back over the rows.
 # - **64-bit offsets.** `tl.program_id` is a 32-bit integer, so `row * stride_xm` wraps round once a
 #   tensor has more than 2³¹ elements. `.to(tl.int64)` before the multiplication prevents that.
 # - **A stride for every dimension**, so that a transposed `x` needs no copy.
@@ -547,10 +547,10 @@ ft.course.show_source(packaged.rmsnorm_kernel)
 #
 # <details><summary>Answer</summary>
 #
-# No, far longer. Four rows make four programs, and a GPU needs hundreds to keep its memory busy. You
-# would split each row among many programs: one launch to write partial sums, and a second to add
-# them up and scale. Language models seldom need this, since their rows are thousands of values wide,
-# and not millions.
+# No, far longer. Four rows make four programs, and a GPU needs hundreds to keep its memory busy.
+# You would split each row among many programs: one launch to write partial sums, and a second to
+# add them up and scale. Language models seldom need this, since their rows are thousands of values
+# wide, and not millions.
 #
 # </details>
 #

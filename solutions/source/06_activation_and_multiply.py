@@ -1,10 +1,10 @@
 # %% [markdown]
 # # 06 · Activation and multiply
 #
-# In lesson 04 a layer computed one product and passed it through an activation. LLaMA, Mistral, Qwen
-# and Gemma compute *two* products. They pass one through the activation, and multiply it by the
-# other. This step works on the widest tensors in the feed-forward block, so inference libraries give
-# it a kernel of its own.
+# In lesson 04 a layer computed one product and passed it through an activation. LLaMA, Mistral,
+# Qwen and Gemma compute *two* products. They pass one through the activation, and multiply it by
+# the other. This step works on the widest tensors in the feed-forward block, so inference libraries
+# give it a kernel of its own.
 #
 # After this lesson you can:
 #
@@ -45,8 +45,8 @@ from ffn_tutorial.course import pictures
 # | SwiGLU | $\text{SiLU}(x) = x \cdot \sigma(x)$, also called Swish | LLaMA, Mistral, Qwen |
 # | GeGLU | GELU, exact or approximated with tanh (lesson 04) | Gemma, with tanh |
 #
-# $\sigma(x) = 1 / (1 + e^{-x})$ is the **sigmoid**, which rises smoothly from 0 to 1. Here is SwiGLU
-# on three pairs of values:
+# $\sigma(x) = 1 / (1 + e^{-x})$ is the **sigmoid**, which rises smoothly from 0 to 1. Here is
+# SwiGLU on three pairs of values:
 #
 # | gate | sigmoid(gate) | SiLU(gate) | up | out |
 # |---|---|---|---|---|
@@ -75,8 +75,8 @@ pictures.diagram("gate_activations")
 #
 # `t` goes out to memory only to be read straight back. In one kernel it stays in registers.
 #
-# You need one new function: `tl.sigmoid(x)`. Like `tl.exp`, it does not accept 16-bit values, so keep
-# the habit from lesson 05: convert to fp32 straight after the load.
+# `tl.sigmoid(x)` does not accept 16-bit values. In lesson 04 it was given an fp32 accumulator. Here
+# the values come from memory, so keep the habit from lesson 05: convert straight after the load.
 #
 # ### Exercise 1: SwiGLU on two tensors
 #
@@ -140,19 +140,21 @@ ft.course.check("silu_times_up", silu_times_up)
 pictures.diagram("packed_gate_and_up")
 
 # %% [markdown]
-# Flat offsets no longer work, because the gates are not one unbroken run of memory. The kernel has to
-# know its row and its columns. It also has two row strides to keep apart: the input's rows are at
-# least `2 * d` apart, and the output's are `d` apart.
+# Flat offsets no longer work, because the gates are not one unbroken run of memory. The kernel has
+# to know its row and its columns. It also has two row strides to keep apart: the input's rows are
+# at least `2 * d` apart, and the output's are `d` apart.
 #
 # RMSNorm had to give a whole row to one program, for the sake of its sum. There is no reduction
-# here, so we can cut the rows into blocks of any size. That matters when there are few rows. A model
-# that is generating text may have just one, and a single program would leave most of the GPU idle.
+# here, so we can cut the rows into blocks of any size. That matters when there are few rows. A
+# model that is generating text may have just one, and a single program would leave most of the GPU
+# idle.
 #
 # A grid with two axes says this directly. With the grid `(M, triton.cdiv(d, BLOCK))`,
 # `tl.program_id(0)` is the row, and `tl.program_id(1)` is the block within the row. Put the rows on
 # axis 0: the other axes stop at 65,535 programs, and a batch can have more tokens than that.
 #
-# This kernel only labels each element with the program that wrote it:
+# This kernel only labels each element with the program that wrote it. There are three rows of ten
+# elements, in blocks of four:
 
 
 # %%
@@ -174,8 +176,8 @@ for row in labels.tolist():
 # Write the kernel and its launcher. `silu_and_mul(input)` returns
 # `silu(input[:, :d]) * input[:, d:]`.
 #
-# - `input` has shape `(M, 2 * d)`, with `M` at least 1 and `d` from 1 to 16,384. It is fp32, fp16 or
-#   bf16.
+# - `input` has shape `(M, 2 * d)`, with `M` at least 1 and `d` from 1 to 16,384. It is fp32, fp16
+#   or bf16.
 # - `input.stride(1)` is 1. `input.stride(0)` may be larger than `2 * d`.
 # - The result is a new tensor of shape `(M, d)`, with the dtype of `input`. The input stays
 #   unchanged.
@@ -227,7 +229,8 @@ ft.course.check("silu_and_mul", silu_and_mul)
 # </details>
 #
 # Here is what your kernel touches, for three rows with `d = 12`. Each program should read two runs
-# of one input row, and write one run of the output. If the check fails, this is a good place to look.
+# of one input row, and write one run of the output. If the check fails, this is a good place to
+# look.
 
 # %%
 pictures.trace(silu_and_mul, torch.ones(3, 24))
@@ -235,7 +238,8 @@ pictures.trace(silu_and_mul, torch.ones(3, 24))
 # %% [markdown]
 # ### Exercise 3: find the bugs
 #
-# This kernel is meant to compute GeGLU with the exact GELU, which is what `F.gelu` gives by default:
+# This kernel is meant to compute GeGLU with the exact GELU, which is what `F.gelu` gives by
+# default:
 #
 # $$
 # \text{GELU}(x) = \tfrac{1}{2} x \left(1 + \text{erf}(x / \sqrt{2})\right)
@@ -271,9 +275,9 @@ for name, values in tests.items():
     print(f"{name}: off by {error:.1%}")
 
 # %% [markdown]
-# There are **two** bugs, a large one and a small one. Copy the kernel's body into the cell below and
-# repair it. `geglu_repaired(input)` returns `gelu(input[:, :d]) * input[:, d:]`, with the exact GELU,
-# for the same inputs as in exercise 2. Triton's error function is `tl.erf`.
+# There are **two** bugs, a large one and a small one. Copy the kernel's body into the cell below
+# and repair it. `geglu_repaired(input)` returns `gelu(input[:, :d]) * input[:, d:]`, with the exact
+# GELU, for the same inputs as in exercise 2. Triton's error function is `tl.erf`.
 
 
 # %%
@@ -319,19 +323,19 @@ ft.course.check("geglu_repaired", geglu_repaired)
 # <details><summary>After you have solved it: how such bugs come about</summary>
 #
 # Both are conventions from elsewhere. PyTorch's own `F.glu` applies its activation to the *second*
-# half. And `x * sigmoid(1.702 * x)` is a real activation, known as quick GELU, which CLIP was trained
-# with. A kernel must match what the model was trained with, so read the model's code.
+# half. And `x * sigmoid(1.702 * x)` is a real activation, known as quick GELU, which CLIP was
+# trained with. A kernel must match what the model was trained with, so read the model's code.
 #
 # </details>
 #
 # ## One kernel for any activation
 #
-# Your SwiGLU and GeGLU kernels differ in one expression. A copy for each activation would mean fixing
-# every bug several times over. In Python you would pass the activation as an argument, and in Triton
-# you can too. It takes two things:
+# Your SwiGLU and GeGLU kernels differ in one expression. A copy for each activation would mean
+# fixing every bug several times over. In Python you would pass the activation as an argument, and
+# in Triton you can too. Lesson 03 passed a tile order in the same way. It takes two things:
 #
-# 1. **The activation is a `@triton.jit` function** that takes a block and returns a block. Such a
-#    function is not launched: a kernel calls it.
+# 1. **The activation is a `@triton.jit` function** that takes a block and returns a block. It is a
+#    helper: nobody launches it, and a kernel calls it.
 # 2. **The kernel's parameter is a `tl.constexpr`**, like `BLOCK`, so that the compiler knows which
 #    function it is.
 
@@ -361,10 +365,10 @@ for function in (doubled, squared_relu):
     print(out.tolist())
 
 # %% [markdown]
-# On a GPU, that cell compiled `map_kernel` twice. Each time, the compiler put the function's body in
-# place of the call, which is called **inlining**. The result is a kernel **specialised** for that one
-# function. When it runs there is no call and no `if`: it is the code that you would have written by
-# hand. The price is one compilation for each function, at its first use.
+# On a GPU, that cell compiled `map_kernel` twice. Each time, the compiler put the function's body
+# in place of the call, which is called **inlining**. The result is a kernel **specialised** for
+# that one function. When it runs there is no call and no `if`: it is the code that you would have
+# written by hand. The price is one compilation for each function, at its first use.
 #
 # ### Exercise 4: any activation
 #
@@ -434,11 +438,11 @@ ft.course.show_source(packaged.act_and_mul_kernel)
 #
 # - **Several rows for each program** when rows are short, a stride for the columns, and 64-bit
 #   offsets, as in lesson 05.
-# - **A grid with one axis**, which `//` and `%` split into a row and a block, so that neither is held
-#   to 65,535.
-# - **`PDL`**, for programmatic dependent launch. On an H100 or newer, a kernel may start while the one
-#   before it is still finishing. It then waits, at `gdc_wait()`, before it touches any data. On other
-#   GPUs that branch is not compiled.
+# - **A grid with one axis**, which `//` and `%` split into a row and a block, so that neither is
+#   held to 65,535.
+# - **`PDL`**, for programmatic dependent launch. On an H100 or newer, a kernel may start while the
+#   one before it is still finishing. It then waits, at `gdc_wait()`, before it touches any data. On
+#   other GPUs that branch is not compiled.
 #
 # `ft.make_act_and_mul` plugs any activation into that kernel. It returns a function that you call
 # like `ft.silu_and_mul`:
@@ -453,6 +457,8 @@ squared_relu_and_mul(example).tolist()
 # It also takes the activation as source text, which is handy when the text comes from a
 # configuration file or from another program. Triton compiles from source, so the package keeps the
 # text in a file for it. The text is run as Python: pass only code that you trust.
+#
+# In this example, `tl.where(condition, a, b)` chooses lane by lane, as `torch.where` does.
 
 # %%
 leaky_relu_and_mul = ft.make_act_and_mul("""
@@ -476,7 +482,8 @@ leaky_relu_and_mul(example).tolist()
 #
 # For example, Mish(1) = tanh(1.313) = 0.865. Write it as the `@triton.jit` function `mish(x)`.
 #
-# - `x` is a block of fp32 values. Return a block of the same shape. There is nothing to load or store.
+# - `x` is a block of fp32 values. Return a block of the same shape. There is nothing to load or
+#   store.
 # - It must be right for values as far out as ±200.
 # - You have `tl.exp`, `tl.log` and `tl.sigmoid`. There is no `tl.tanh`.
 #
@@ -499,7 +506,8 @@ ft.course.check("mish", mish)
 # %% [markdown]
 # <details><summary>Hint 1</summary>
 #
-# tanh is a sigmoid that has been stretched to run from −1 to 1: $\tanh(u) = 2\sigma(2u) - 1$.
+# As in lesson 04, tanh is a sigmoid that has been stretched to run from −1 to 1:
+# $\tanh(u) = 2\sigma(2u) - 1$.
 #
 # </details>
 #
@@ -512,8 +520,8 @@ ft.course.check("mish", mish)
 #
 # ## Measure it
 #
-# The rates below count the three tensors that must move. The yardstick is a copy that moves the same
-# number of bytes.
+# The rates below count the three tensors that must move. The yardstick is a copy that moves the
+# same number of bytes.
 
 # %% tags=["nbval-ignore-output"]
 TOKENS, D = 4096, 8192
@@ -541,12 +549,12 @@ ft.course.measure(
 )
 
 # %% [markdown]
-# Our count was five tensors against three. Compare that with the ratio of the bars. PyTorch can lose
-# by more than the count says: each half of a packed tensor is a view with gaps, and its kernels are
-# slower on those than on contiguous tensors.
+# Our count was five tensors against three. Compare that with the ratio of the bars. PyTorch can
+# lose by more than the count says: each half of a packed tensor is a view with gaps, and its
+# kernels are slower on those than on contiguous tensors.
 #
-# Now for the activations. ReLU is one comparison, while Mish takes two exponentials, a logarithm and
-# a division. Before you look: how much slower do you expect Mish to be?
+# Now for the activations. ReLU is one comparison, while Mish takes two exponentials, a logarithm
+# and a division. Before you look: how much slower do you expect Mish to be?
 
 
 # %% tags=["nbval-ignore-output"]
@@ -576,22 +584,23 @@ ft.course.measure(
 #
 # ## Recap
 #
-# - A gated linear unit is `activation(gate) * up`. One kernel moves three tensors where two move five.
-# - In a packed input the gate is the first half of each row, and `up` is `d` elements further on. The
-#   input and the output have different row strides.
+# - A gated linear unit is `activation(gate) * up`. One kernel moves three tensors where two move
+#   five.
+# - In a packed input the gate is the first half of each row, and `up` is `d` elements further on.
+#   The input and the output have different row strides.
 # - With no reduction, you are free to cut a row among several programs.
 # - A `@triton.jit` function can be a constexpr argument. It is inlined, so it costs a compilation,
 #   and nothing when the kernel runs.
 #
-# **Question 1.** `input.chunk(2, dim=1)` gives gate and up as two tensors, with no copy. Why can you
-# not pass those to `silu_times_up` from exercise 1?
+# **Question 1.** `input.chunk(2, dim=1)` gives gate and up as two tensors, with no copy. Why can
+# you not pass those to `silu_times_up` from exercise 1?
 #
 # <details><summary>Answer</summary>
 #
 # They are views, whose rows are still `2 * d` apart. That kernel counts flat offsets, so after the
 # first row's gates it would read the first row's `up` values as if they were gates. Calling
-# `.contiguous()` on both would make it right, but would read and write each of them once more: seven
-# tensors moved, and not three.
+# `.contiguous()` on both would make it right, but would read and write each of them once more:
+# seven tensors moved, and not three.
 #
 # </details>
 #
@@ -600,8 +609,8 @@ ft.course.measure(
 # <details><summary>Answer</summary>
 #
 # Not as a kernel of its own. But gate and up were in registers a moment earlier, in the kernel that
-# computed them. Apply the activation and the multiplication there, as an epilogue, and they never go
-# to memory at all.
+# computed them. Apply the activation and the multiplication there, as an epilogue, and they never
+# go to memory at all.
 #
 # </details>
 #

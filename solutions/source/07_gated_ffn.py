@@ -1,9 +1,9 @@
 # %% [markdown]
 # # 07 · The gated FFN
 #
-# Each layer of a LLaMA-style model has two parts: attention, and a **feed-forward network**, or FFN.
-# The FFN holds most of the layer's weights. You have now written every piece of it: the norm, the
-# products and the gated activation.
+# Each layer of a LLaMA-style model has two parts: attention, and a **feed-forward network**, or
+# FFN. The FFN holds most of the layer's weights. You have now written every piece of it: the norm,
+# the products and the gated activation.
 #
 # In this lesson you assemble the block from seven plain launches, and fuse it step by step until
 # three are left. After it you can:
@@ -48,8 +48,8 @@ from ffn_tutorial.kernels.tiles import grouped_tile
 # | `w_gate`, `w_up` | `(H, I)` |
 # | `w_down` | `(I, H)` |
 #
-# The `x` that is added at the end is the **residual**. Thanks to it, the block makes a correction to
-# its input, and does not replace it.
+# The `x` that is added at the end is the **residual**. Thanks to it, the block makes a correction
+# to its input, and does not replace it.
 
 # %%
 pictures.diagram("gated_ffn")
@@ -79,15 +79,18 @@ for name, values in steps.items():
 # same tile and the same tile order. That rules out `ft.matmul`, which picks a tile for each shape,
 # and on some GPUs a different kernel.
 #
-# The next cell is the matmul of lessons 02 and 03, cut into two `@triton.jit` helpers so that we can
-# use it again. Read it closely: you will build on it twice.
+# The next cell is the matmul of lessons 02 and 03, cut into two `@triton.jit` helpers so that we
+# can use it again. Read it closely: you will build on it twice.
 #
 # - `my_tile` says which rows and columns of the output this program owns. `rows` is a column of
 #   indices and `cols` is a row of them, so `rows * N + cols` is the whole tile's offsets.
 # - `tile_product` runs the K loop, and returns that tile of `a @ b` in fp32.
 #
-# To keep the kernels short, **all tensors in this lesson are contiguous, and fp16 or bf16.** A row's
-# stride is then just its length.
+# `TILE` holds the launch's settings, and `**TILE` passes them as keyword arguments.
+# `a.new_empty(shape)` allocates a tensor with the dtype and device of `a`.
+#
+# To keep the kernels short, **all tensors in this lesson are contiguous, and fp16 or bf16.** A
+# row's stride is then just its length.
 
 # %%
 TILE = {"BLOCK_M": 128, "BLOCK_N": 64, "BLOCK_K": 64, "num_warps": 8, "num_stages": 3}
@@ -140,10 +143,10 @@ def product(a: Tensor, b: Tensor) -> Tensor:
 
 
 # %% [markdown]
-# The norm and the addition come from the package: `ft.rmsnorm` and `ft.vector_add`. That leaves SiLU
-# and the multiplication. One small kernel serves for both, with the operation passed as a constexpr
-# function, as in lesson 06. An argument that is `None` is known when the kernel is compiled, so the
-# `if` costs nothing.
+# The norm and the addition come from the package: `ft.rmsnorm` and `ft.vector_add`. That leaves
+# SiLU and the multiplication. One small kernel serves for both, with the operation passed as a
+# constexpr function, as in lesson 06. `b_ptr is None` is decided when the kernel is compiled, so
+# the `if` costs nothing.
 
 
 # %%
@@ -187,9 +190,9 @@ def elementwise(operation: triton.JITFunction, a: Tensor, b: Tensor | None = Non
 # | `elementwise(times, a, b)` | `a * b` |
 # | `ft.vector_add(a, b)` | `a + b` |
 #
-# `ffn_in_seven(x, w_norm, w_gate, w_up, w_down, eps)` returns `out` from the formula, in the dtype of
-# `x`, with at most seven launches. The shapes are those in the table at the top. `T`, `H` and `I` can
-# be any positive sizes.
+# `ffn_in_seven(x, w_norm, w_gate, w_up, w_down, eps)` returns `out` from the formula, in the dtype
+# of `x`, with at most seven launches. The shapes are those in the table at the top. `T`, `H` and
+# `I` can be any positive sizes.
 
 
 # %%
@@ -246,10 +249,10 @@ ft.course.check("ffn_in_seven", ffn_in_seven)
 # relies on the cache for the repeats (lesson 03). So take the count as a model, to be checked by
 # measuring.
 #
-# To **fuse** two launches is to do their work in one. A tensor that only passed from one to the other
-# then stays in registers. The picture has a switch for each of the four fusions in this lesson. Turn
-# them all off, then on one at a time. Which saves the most? Then move the slider down to one token,
-# and see what is left to save.
+# To **fuse** two launches is to do their work in one. A tensor that only passed from one to the
+# other then stays in registers. The picture has a switch for each of the four fusions in this
+# lesson. Turn them all off, then on one at a time. Which saves the most? Then move the slider down
+# to one token, and see what is left to save.
 
 # %%
 pictures.ffn_fusion(tokens=16384, hidden=576, intermediate=1536)
@@ -257,8 +260,8 @@ pictures.ffn_fusion(tokens=16384, hidden=576, intermediate=1536)
 # %% [markdown]
 # ## Step 1: SiLU and multiply together
 #
-# You know this one from lesson 06. `activated` no longer exists in memory, which saves one write and
-# one read of a wide tensor. **Six launches: 8 narrow, 6 wide.**
+# You know this one from lesson 06. `activated` no longer exists in memory, which saves one write
+# and one read of a wide tensor. **Six launches: 8 narrow, 6 wide.**
 #
 # A faster block is of no use if it is wrong, so we compare each step with the formula in float64.
 
@@ -295,13 +298,13 @@ print("within 0.2% of the formula:", error_of(ffn_in_six, small_block) < 0.002)
 # %% [markdown]
 # ## Step 2: the residual in the down product
 #
-# The down product writes a tile of `down`, and the last launch reads it back only to add `x`. Instead,
-# the product can load the matching tile of `x` and add it before it stores. This is an **epilogue**,
-# as in lesson 04: work done on the accumulator, between the K loop and the store.
+# The down product writes a tile of `down`, and the last launch reads it back only to add `x`.
+# Instead, the product can load the matching tile of `x` and add it before it stores. This is an
+# **epilogue**, as in lesson 04: work done on the accumulator, between the K loop and the store.
 #
-# The bias in lesson 04 was one row, shared by all rows of the tile. The residual has the shape of the
-# output, so it is loaded with the offsets and the mask of the store. **Five launches: 6 narrow, 6
-# wide.**
+# The bias in lesson 04 was one row, shared by all rows of the tile. The residual has the shape of
+# the output, so it is loaded with the offsets and the mask of the store. **Five launches: 6 narrow,
+# 6 wide.**
 
 
 # %%
@@ -338,8 +341,8 @@ print("within 0.2% of the formula:", error_of(ffn_in_five, small_block) < 0.002)
 # ## Step 3: SiLU and multiply in the gate product
 #
 # Why did that work? One element of the sum needs just one element of the product, and the program
-# that computed that element still holds it. The rule is general: **any elementwise step that follows
-# a product can be its epilogue.**
+# that computed that element still holds it. The rule is general: **any elementwise step that
+# follows a product can be its epilogue.**
 #
 # SiLU and the multiplication are elementwise too. If `up` is computed first, the gate product can
 # finish the job, and `gate` never goes to memory. **Four launches: 6 narrow, 4 wide.**
@@ -422,7 +425,8 @@ ft.course.check("gate_with_epilogue", gate_with_epilogue)
 # - The sizes are any positive numbers. The tensors are contiguous, and all fp16 or all bf16.
 # - Accumulate in fp32, and return the dtype of `h`.
 #
-# The checker accepts any tile. Launch with `TILE` all the same, so that the measurement below is fair.
+# The checker accepts any tile. Launch with `TILE` all the same, so that the measurement below is
+# fair.
 
 
 # %%
@@ -471,8 +475,8 @@ ft.course.check("gated_product", gated_product)
 # <details><summary>Hint 1</summary>
 #
 # Calling `tile_product` twice gives the right values, and is a fine first version. But it runs two
-# loops, and loads every block of `h` twice. Once that passes, write one loop, starting from the body
-# of `tile_product`.
+# loops, and loads every block of `h` twice. Once that passes, write one loop, starting from the
+# body of `tile_product`.
 #
 # </details>
 #
@@ -485,9 +489,9 @@ ft.course.check("gated_product", gated_product)
 #
 # ## Measure each step
 #
-# First, the widths of a small model, SmolLM2-135M, with a large batch of tokens. These are the sizes
-# in the picture above. The three products are the same arithmetic in every bar, so the TFLOP/s
-# figures can be compared directly.
+# First, the widths of a small model, SmolLM2-135M, with a large batch of tokens. These are the
+# sizes in the picture above. The three products are the same arithmetic in every bar, so the
+# TFLOP/s figures can be compared directly.
 
 
 # %% tags=["nbval-ignore-output"]
@@ -531,17 +535,19 @@ measure_steps("07/small_model", T=16384, H=576, width=1536)
 # %% [markdown]
 # What to look for:
 #
-# - **From 7 down to 3.** These bars share one tile, so their differences come from fusion. Does each
-#   gain follow the bytes saved? Steps 1 and 3 each save two wide tensors, and step 2 two narrow ones.
-# - **Step 4 changes more than the bytes.** There are half as many programs for gate and up, and each
-#   holds two accumulators and a third block of input. It loads less for each `tl.dot`, but it needs
-#   more registers and shared memory, so fewer programs can run at once. It can gain more than the
-#   count suggests, or even lose.
-# - **Eager PyTorch** also takes seven steps, but its products come from cuBLAS, NVIDIA's tuned library.
-#   Its distance from "7 launches" is mostly the quality of the product kernel. On a T4 that distance
-#   is very large, because Triton does not use the tensor cores there.
-# - **`ft.ffn`** fuses as you did, and also picks its tiles to suit the GPU and the shape. On an H100 it
-#   uses a different product kernel. Its distance from your three launches is tuning, and not fusion.
+# - **From 7 down to 3.** These bars share one tile, so their differences come from fusion. Does
+#   each gain follow the bytes saved? Steps 1 and 3 each save two wide tensors, and step 2 two
+#   narrow ones.
+# - **Step 4 changes more than the bytes.** There are half as many programs for gate and up, and
+#   each holds two accumulators and a third block of input. It loads less for each `tl.dot`, but it
+#   needs more registers and shared memory, so fewer programs can run at once. It can gain more than
+#   the count suggests, or even lose.
+# - **Eager PyTorch** also takes seven steps, but its products come from cuBLAS, NVIDIA's tuned
+#   library. Its distance from "7 launches" is mostly the quality of the product kernel. On a T4
+#   that distance is very large, because Triton does not use the tensor cores there.
+# - **`ft.ffn`** fuses as you did, and also picks its tiles to suit the GPU and the shape. On an
+#   H100 it uses a different product kernel. Its distance from your three launches is tuning, and
+#   not fusion.
 #
 # Now a wider model. The arithmetic grows with `H × I`, and the bytes that we saved grow only with
 # `H` and `I` themselves. What do you expect?
@@ -555,15 +561,15 @@ measure_steps("07/wide_model", T=2048, H=2048, width=8192)
 # beats your three launches here, nothing is broken: seven launches with excellent products can beat
 # three with ordinary ones. To win you need both, and lesson 09 supplies the other half.
 #
-# Fusion also saves memory, at any width. The seven launches allocate four wide tensors, and the three
-# launches allocate one.
+# Fusion also saves memory, at any width. The seven launches allocate four wide tensors, and the
+# three launches allocate one.
 #
 # ### Exercise 4: find the bug
 #
 # You need not write a kernel to get most of these fusions: `ft.matmul(a, b, residual=r)` returns
-# `a @ b + r` in one launch. This block uses it. Its author tested it with random tokens and the norm's
-# initial weight, which is all ones, and put the small error down to fp16. With inputs more like a
-# trained model's, it is far off.
+# `a @ b + r` in one launch. This block uses it. Its author tested it with random tokens and the
+# norm's initial weight, which is all ones, and thought the result close enough. With inputs more
+# like a trained model's, it is far off.
 
 
 # %%
@@ -584,8 +590,8 @@ for name, tensors in tests.items():
     print(f"{name}: off by {error_of(faulty_ffn, tensors):.0%}")
 
 # %% [markdown]
-# Write the repaired block. `ffn_repaired(x, w_norm, w_gate, w_up, w_down, eps)` must meet the statement
-# of exercise 1, with at most five launches.
+# Write the repaired block. `ffn_repaired(x, w_norm, w_gate, w_up, w_down, eps)` must meet the
+# statement of exercise 1, with at most five launches.
 
 
 # %%
@@ -605,8 +611,8 @@ ft.course.check("ffn_repaired", ffn_repaired)
 # %% [markdown]
 # <details><summary>Hint 1</summary>
 #
-# Every kernel here is right. What does RMSNorm do to a row of `torch.randn` values when its weight is
-# all ones? Which two tensors could that test hardly tell apart?
+# Every kernel here is right. What does RMSNorm do to a row of `torch.randn` values when its weight
+# is all ones? Which two tensors could that test hardly tell apart?
 #
 # </details>
 #
@@ -618,18 +624,18 @@ ft.course.check("ffn_repaired", ffn_repaired)
 #
 # ## Why stop at three?
 #
-# **The down product cannot be an epilogue.** One element of `down` needs a whole row of `gated`, and
-# that row was computed by many different programs. They cannot wait for each other inside a launch.
-# The end of the launch is what guarantees that all of them have finished.
+# **The down product cannot be an epilogue.** One element of `down` needs a whole row of `gated`,
+# and that row was computed by many different programs. They cannot wait for each other inside a
+# launch. The end of the launch is what guarantees that all of them have finished.
 #
-# **The norm could be folded in, but there is little to gain.** It would save two narrow tensors, and
-# every program along a row of tiles would work out the same RMS again. The trade changes when there is
-# just one token. Each launch is then so short that starting it is a good part of its time.
+# **The norm could be folded in, but there is little to gain.** It would save two narrow tensors,
+# and every program along a row of tiles would work out the same RMS again. The trade changes when
+# there is just one token. Each launch is then so short that starting it is a good part of its time.
 #
 # ## The package's kernel
 #
-# `ft.ffn(x, w_norm, w_gate, w_up, w_down, eps, activation)` is the finished block. This is its portable
-# gated product, the one that runs on any GPU:
+# `ft.ffn(x, w_norm, w_gate, w_up, w_down, eps, activation)` is the finished block. This is its
+# portable gated product, the one that runs on any GPU:
 
 # %%
 from ffn_tutorial.kernels import ffn as packaged
@@ -656,33 +662,34 @@ ft.course.show_source(packaged.gated_kernel)
 # | 3 | the gate and up products | 5 | 2 |
 #
 # - Fusion removes the trips to memory between launches. It removes no arithmetic.
-# - An elementwise step after a product can be its epilogue. A step that needs other programs' results
-#   cannot.
+# - An elementwise step after a product can be its epilogue. A step that needs other programs'
+#   results cannot.
 # - To see what one change gains, change one thing and measure.
 #
-# **Question 1.** A model with `H = 4096` and `I = 14336` generates text one token at a time, in bf16.
-# How many bytes do the four fusions save in one block, and how does that compare with the weights?
+# **Question 1.** A model with `H = 4096` and `I = 14336` generates text one token at a time, in
+# bf16. How many bytes do the four fusions save in one block, and how does that compare with the
+# weights?
 #
 # <details><summary>Answer</summary>
 #
 # They save 3 narrow and 6 wide tensors of one row each: (3 × 4096 + 6 × 14336) × 2 bytes, which is
-# about 0.2 MB. The three matrices are 3 × 4096 × 14336 × 2 bytes, or 352 MB. With one token, the job is
-# to read the weights at full speed, and what fusion saves is launches. A tile of 128 rows is also a
-# poor fit for a single row. Lesson 09 comes back to this.
+# about 0.2 MB. The three matrices are 3 × 4096 × 14336 × 2 bytes, or 352 MB. With one token, the
+# job is to read the weights at full speed, and what fusion saves is launches. A tile of 128 rows is
+# also a poor fit for a single row. Lesson 09 comes back to this.
 #
 # </details>
 #
-# **Question 2.** The seven-launch block and the three-launch block do not agree to the last bit. Which
-# is likely to be closer to the float64 result?
+# **Question 2.** The seven-launch block and the three-launch block do not agree to the last bit.
+# Which is likely to be closer to the float64 result?
 #
 # <details><summary>Answer</summary>
 #
 # The fused one. Every tensor that goes to memory is rounded to 16 bits on the way. With three
-# launches, `gate`, `up`, `activated` and `down` stay in fp32 registers and are never rounded that far.
-# You can check: compare `error_of(ffn_in_seven, small_block)` with `error_of(ffn_in_three,
-# small_block)`.
+# launches, `gate`, `up`, `activated` and `down` stay in fp32 registers and are never rounded that
+# far. You can check: compare `error_of(ffn_in_seven, small_block)` with
+# `error_of(ffn_in_three, small_block)`.
 #
 # </details>
 #
-# You have built one half of a transformer layer. The other half, attention, turns on a reduction with
-# a mask: [08 · Masked softmax](08_masked_softmax.ipynb).
+# You have built one half of a transformer layer. The other half, attention, turns on a reduction
+# with a mask: [08 · Masked softmax](08_masked_softmax.ipynb).

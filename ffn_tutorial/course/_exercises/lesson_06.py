@@ -23,7 +23,14 @@ from ._gating_mistakes import (
 
 
 def _input(m: int, d: int, dtype: torch.dtype = torch.float32) -> Tensor:
-    return (2 * torch.randn(m, 2 * d)).to(dtype)
+    """Each row has an open gate. A row of shut ones would be judged on its rounding errors alone."""
+    values = 2 * torch.randn(m, 2 * d)
+    values[:, [0, d]] = 2 + torch.rand(m, 2)
+    return values.to(dtype)
+
+
+def _view() -> Tensor:
+    return torch.cat([_input(4, 6), torch.randn(4, 18)], dim=1)[:, :12]
 
 
 def _large_gates() -> Tensor:
@@ -53,7 +60,7 @@ def _plug_into_the_package(activation: Any, input: Tensor) -> Tensor:
 
 _NARROW = Case("rows that do not fill a block", lambda: (_input(3, 6),))
 _LARGE_GATES = Case("gates far from zero", lambda: (_large_gates(),))
-_VIEW = Case("the first columns of a wider matrix", lambda: (_input(4, 15)[:, :12],))
+_VIEW = Case("the first columns of a wider matrix", lambda: (_view(),))
 _HALF = Case("half precision", lambda: (_input(19, 48, torch.float16),))
 _LONG_ROWS = Case("rows of more than a thousand columns", lambda: (_input(2, 1100),))
 
