@@ -103,7 +103,10 @@ class Attempt:
             return got != want
         # Rounding to the output's dtype, plus fp32 sums as long as the longest dimension.
         longest = max([1, *(size for x in tensors_in(self.args) for size in x.shape)])
-        tolerance = self.exercise.roundings * torch.finfo(got.dtype).eps
+        eps = torch.finfo(got.dtype).eps
+        if self.exercise.needs_kernel and self.dtype is not None:
+            eps = max(eps, torch.finfo(self.dtype).eps)  # too wide an output is a fault of its own
+        tolerance = self.exercise.roundings * eps
         if got.dtype != torch.float64 or self.dtype is not None:
             tolerance += (16 + 2 * math.sqrt(longest)) * torch.finfo(torch.float32).eps
         if self.exercise.has_products and self.device.type == "cuda" and got.dtype == torch.float32:

@@ -35,8 +35,15 @@ def _program(access: Access) -> str:
     return str(ids[0] if len(ids) == 1 else tuple(ids))
 
 
-def _number(x: Tensor) -> str:
-    return str(int(x)) if float(x).is_integer() and abs(float(x)) < 1e15 else f"{float(x):.4g}"
+def _tell_apart(*values: float) -> list[str]:
+    """The values to four digits, or to as many more as it takes for them to differ."""
+    for digits in range(4, 10):
+        texts = [
+            str(int(x)) if x.is_integer() and abs(x) < 1e15 else f"{x:.{digits}g}" for x in values
+        ]
+        if len(set(texts)) == len(texts):
+            break
+    return texts
 
 
 def describe_evidence(attempt: Attempt) -> str:
@@ -59,8 +66,9 @@ def describe_evidence(attempt: Attempt) -> str:
     if not attempt.values_are_right:
         wrong, missing = attempt.wrong, attempt.unwritten
         place = tuple(wrong.nonzero()[0].tolist())
-        got = "nothing" if missing[place] else _number(attempt.output[place])
-        expected = _number(attempt.expected[attempt.which][place])
+        right = attempt.expected[attempt.which]
+        got, expected = _tell_apart(float(attempt.output[place]), float(right[place]))
+        got = "nothing" if missing[place] else got
         result = f" of result {attempt.which + 1}" if len(attempt.outputs) > 1 else ""
         if wrong.ndim == 0:
             facts.append(f"Got {got}, expected {expected}.")

@@ -19,15 +19,22 @@ def _transposes_a_square(attempt: Attempt) -> bool:
     return attempt.retry(torch.randn(8, 8)).looks_like(torch.t)
 
 
+def _runs_into_the_next_row(attempt: Attempt) -> bool:
+    """The store has a mask, yet it lets through a lane to the right of a narrow matrix."""
+    stores = [a for a in attempt.retry(torch.randn(3, 5)).accesses if a.kind == "store"]
+    tiles = [store.active for store in stores if store.active.ndim == 2]
+    return any(active[:3, 5:].any() and not active[3:].all() for active in tiles)
+
+
 TILED_COPY = Exercise(
     "tiled_copy",
     ("x",),
     Tensor.clone,
     cases=[
         Case("less than one tile", lambda: (torch.randn(3, 5),)),
-        Case("a transposed matrix", lambda: (torch.randn(5, 7).T,)),
-        Case("every other column", lambda: (torch.randn(6, 20).half()[:, 1:15:2],)),
-        Case("several tiles, with ragged edges", lambda: (torch.randn(70, 133),)),
+        Case("several tiles, with ragged edges", lambda: (torch.randn(35, 70),)),
+        Case("a transposed matrix", lambda: (torch.randn(37, 70).T,)),
+        Case("every other column", lambda: (torch.randn(38, 150).half()[:, 1:141:2],)),
     ],
     mistakes=[
         Mistake(
@@ -35,7 +42,13 @@ TILED_COPY = Exercise(
             "The row and column strides are swapped, so the matrix comes out transposed.",
             "Which stride is the distance to the next row? Which range should it multiply?",
             _transposes_a_square,
-        )
+        ),
+        Mistake(
+            "column-mask-missing",
+            "Lanes beyond the last column are not masked, so they run on into the next row.",
+            "Does your mask compare the column indices with N, as well as the rows with M?",
+            _runs_into_the_next_row,
+        ),
     ],
 )
 
