@@ -228,9 +228,9 @@ ft.course.check("silu_and_mul", silu_and_mul)
 #
 # </details>
 #
-# Here is what your kernel touches, for three rows with `d = 12`. Each program should read two runs
-# of one input row, and write one run of the output. If the check fails, this is a good place to
-# look.
+# Here is what your kernel touches, for three rows with `d = 12`. A row this short fits in one
+# block, so a program should read all of one input row, in two loads, and write one output row of
+# half the length. If the check fails, this is a good place to look.
 
 # %%
 pictures.trace(silu_and_mul, torch.ones(3, 24))
