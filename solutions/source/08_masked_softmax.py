@@ -579,12 +579,13 @@ ft.course.measure(
 # one kernel.
 
 # %%
-from ffn_tutorial.kernels import softmax as finished
+from ffn_tutorial.kernels.softmax import softmax_kernel
 
-ft.course.show_source(finished.load_scores, finished.finite, finished.softmax_kernel)
+ft.course.show_source(softmax_kernel)
 
 # %% [markdown]
-# You will recognise both branches. What it adds:
+# You will recognise both branches. The helpers that it calls load a chunk with its masks applied,
+# and guard the subtraction against −∞. What it adds:
 #
 # - `WHOLE_ROW` is a compile-time choice, so a row that fits in a block is read only once.
 # - A program takes several rows when they are short.
