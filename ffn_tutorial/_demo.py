@@ -9,7 +9,7 @@ from torch import Tensor
 
 from . import reference
 from ._environment import choose_device, describe_device, half_dtype
-from .bench._timing import allowed_error, relative_error, time_contenders
+from .bench._timing import allowed_error, time_contenders
 
 TEXT = (
     "A GPU spends most of its time waiting for memory. Fusing two kernels into one saves a round "
@@ -76,6 +76,12 @@ def _model_blocks(name: str, device: torch.device, dtype: torch.dtype) -> list[B
     return [block(n, *pair) for n, pair in enumerate(zip(model.layers, inputs, strict=True))]
 
 
+def _worst_token(got: Tensor, expected: Tensor) -> float:
+    """Token by token, since a real model's first token is huge and would hide the others."""
+    error = (got.double() - expected.double()).norm(dim=-1) / expected.double().norm(dim=-1)
+    return float(error.nan_to_num(nan=torch.inf).max())
+
+
 def _gpu_launches(call: Callable[[], Tensor]) -> int:
     os.environ.setdefault("KINETO_LOG_LEVEL", "5")  # keeps the profiler's chatter off the screen
     activities = [torch.profiler.ProfilerActivity.CUDA]
@@ -99,7 +105,7 @@ def demo(model: str | None) -> bool:
         f"{model or 'Random weights'}: {last.x.numel() // width} tokens, {width}→{inner}, {dtype}"
     )
     print(f"Device: {describe_device(device)}" + " (Triton's interpreter)" * (device.type == "cpu"))
-    print("\nRelative error of each block's output")
+    print("\nRelative error of each block's output, at its worst token")
     print(f"{'':<10}{'ffn vs own block':>18}{'ffn vs float64':>18}{'own vs float64':>18}")
 
     def ours(block: Block) -> Tensor:
@@ -115,7 +121,7 @@ def demo(model: str | None) -> bool:
             block.own(),
             reference.ffn(*wide, block.eps, block.activation),
         )
-        errors = [relative_error(*pair) for pair in ((got, own), (got, exact), (own, exact))]
+        errors = [_worst_token(*pair) for pair in ((got, own), (got, exact), (own, exact))]
         matched += errors[1] <= limit and errors[0] <= limit + errors[2]
         print(f"{block.name:<10}" + "".join(f"{error:>18.1e}" for error in errors), flush=True)
     print(f"\n{matched} of {len(blocks)} blocks match (limit {limit:.1e}).")

@@ -1,4 +1,4 @@
-"""For out = activation(gate) * up:  dgate = dy * up * activation'(gate);  dup = dy * activation(gate)"""
+"""For out = act(gate) * up:  dgate = dy * up * act'(gate);  dup = dy * act(gate)"""
 
 import torch
 import triton

@@ -75,7 +75,7 @@ def softmax_kernel(
         weights = exp_below(scores, tl.max(scores, axis=1, keep_dims=True))
         total = tl.sum(weights, axis=1, keep_dims=True)
         out_ptrs, inside = chunk_of(out_rows, stride_out, 0, in_rows, n_cols, BLOCK)
-        tl.store(out_ptrs, weights * tl.where(total == 0, 0.0, 1 / total), mask=inside)
+        tl.store(out_ptrs, weights * (1 / tl.where(total == 0, 1.0, total)), mask=inside)
     else:  # online: whenever a chunk raises the maximum, rescale the total so far
         n_cols = tl.cast(n_cols, tl.int64)
         maximum = tl.full((ROWS, 1), float("-inf"), tl.float32)
@@ -89,7 +89,7 @@ def softmax_kernel(
             total *= exp_below(maximum, raised)
             total += tl.sum(exp_below(scores, raised), axis=1, keep_dims=True)
             maximum = raised
-        inverse = tl.where(total == 0, 0.0, 1 / total)
+        inverse = 1 / tl.where(total == 0, 1.0, total)
         # Go back from the end: the chunks read last are the likeliest to be in the cache still.
         for back in range(0, n_cols, BLOCK):
             first = (n_cols - 1) // BLOCK * BLOCK - back

@@ -1,0 +1,90 @@
+"""`ffn-tutorial bench`."""
+
+import errno
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+
+import torch
+from tqdm import tqdm
+
+from .._environment import choose_device
+from .._style import style, to_png
+from . import _plots, _results, _tables
+from ._results import Row
+from ._run import run_workload
+from ._workloads import WORKLOADS
+
+_HEADLINE = (
+    "softmax/mask", "softmax/causal", "ffn/2048x8192/1", "ffn/2048x8192/4096", "ffn/4096x14336/4096",
+    "backward/ffn", "rmsnorm", "matmul/4096", "matmul/bias_gelu",
+)  # fmt: skip
+_FILES = ("results.json", "results.md", "ratios.png", "headline.png", "sweep.png")
+
+
+def _is_chosen(key: str, ops: Sequence[str]) -> bool:
+    return any(f"{key}/".startswith(f"{op.rstrip('/')}/") for op in ops)
+
+
+def _write(rows: list[Row], folder: Path) -> None:
+    _results.save(rows, folder / "results.json", overwrite=True)
+    (folder / "results.md").write_text(_tables.report(rows), encoding="utf-8")
+    main = [row for row in rows if not row.key.startswith(("sweep/", "lesson/")) and row.ratio()]
+    headline = [row for key in _HEADLINE for row in main if row.key == key]
+    with style():
+        for name, chosen in (("ratios.png", main), ("headline.png", headline)):
+            if chosen:
+                (folder / name).write_bytes(to_png(_plots.draw_ratios(chosen)))
+        if series := _tables.sweep_series(rows):
+            (folder / "sweep.png").write_bytes(
+                to_png(_plots.draw_sweep(series, rows[0].hardware.gpu))
+            )
+
+
+def _time_all(keys: Iterable[str], quick: bool, folder: Path | None) -> list[Row]:
+    rows: list[Row] = []
+    for key in (progress := tqdm(keys, unit="row", disable=None)):
+        progress.set_description(key)
+        try:
+            rows.append(run_workload(WORKLOADS[key], quick))
+        except torch.OutOfMemoryError:
+            progress.write(f"{key}: not timed, because it does not fit in this GPU's memory")
+        except ModuleNotFoundError as error:
+            progress.write(f"{key}: not timed, because {error.name} is not installed")
+        if folder:  # an interrupted run keeps what it has
+            _results.save(rows, folder / "results.json", overwrite=True)
+    return rows
+
+
+def bench(
+    ops: Sequence[str], folder: Path | None, load: Sequence[Path], quick: bool, overwrite: bool
+) -> bool:
+    for op in ops:
+        if not any(_is_chosen(key, [op]) for key in WORKLOADS):
+            known = ", ".join(dict.fromkeys(key.split("/")[0] for key in WORKLOADS))
+            raise ValueError(f"there is no benchmark called {op!r}. Choose from: {known}")
+    for name in _FILES if folder and not overwrite else ():
+        if folder and (folder / name).exists():
+            raise FileExistsError(errno.EEXIST, "exists", str(folder / name))
+
+    if load or not torch.cuda.is_available() or choose_device().type != "cuda":
+        if not load:
+            print("No GPU is in use here, so nothing was timed. This is the RECORDED run.\n")
+        stored = {
+            key: row
+            for path in load or [_results.RECORDED]
+            for key, row in _results.load(path).items()
+        }
+        place = {key: number for number, key in enumerate(WORKLOADS)}
+        keys = sorted(stored, key=lambda key: (place.get(key, len(place)), key))
+        rows = [stored[key] for key in keys if not ops or _is_chosen(key, ops)]
+    else:
+        chosen = [
+            k for k in WORKLOADS if (_is_chosen(k, ops) if ops else not k.startswith("sweep/"))
+        ]
+        rows = _time_all(chosen, quick, folder)
+    print(_tables.report(rows))
+    print("A ratio is the fastest peer's time over ours. ± is half the range of the rounds.")
+    if folder:
+        _write(rows, folder)
+        print(f"Wrote JSON, tables and plots to {folder}")
+    return True

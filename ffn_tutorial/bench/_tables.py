@@ -1,0 +1,119 @@
+"""Results as Markdown tables, which read well in a terminal too."""
+
+import statistics
+from collections.abc import Iterable, Sequence
+
+from ._peers import AUTOTUNE, COMPILE, CUBLASLT, EAGER, FLASHINFER, LIGER
+from ._results import Row, Timing
+from ._workloads import ANY_PEER, LIMIT, WORKLOADS
+
+_COLUMNS = (EAGER, COMPILE, AUTOTUNE, CUBLASLT, LIGER, FLASHINFER)
+
+
+def _markdown(header: Sequence[str], lines: Iterable[Sequence[str]]) -> str:
+    cells = [
+        [cell.replace("|", "\\|").replace("<", "&lt;") for cell in line]
+        for line in (header, *lines)
+    ]
+    widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
+    cells.insert(1, ["-" * width for width in widths])
+    return "\n".join(f"| {' | '.join(map(str.ljust, line, widths))} |" for line in cells)
+
+
+def _time(timing: Timing) -> str:
+    return f"{timing.median_us:.{1 if timing.median_us < 1000 else 0}f}"
+
+
+def _with_spread(timing: Timing) -> str:
+    return f"{_time(timing)} ±{50 * (timing.high_us - timing.low_us) / timing.median_us:.0f}%"
+
+
+def target_results(row: Row) -> list[tuple[str, float, float]]:
+    """(against whom, the ratio wanted, the ratio measured) for each of the row's targets."""
+    ours, limit = row.fastest("ours"), row.fastest("limit")
+    results = []
+    for against, wanted in WORKLOADS[row.key].targets.items() if row.key in WORKLOADS else ():
+        ratio = row.ratio(against)
+        if against == LIMIT and ours and limit:
+            ratio = limit[1].median_us / ours[1].median_us
+        if ratio is not None:
+            results.append((against, wanted, ratio))
+    return results
+
+
+def _verdict(row: Row) -> str:
+    parts = []
+    for against, wanted, ratio in target_results(row):
+        whom = "" if against == ANY_PEER else f" {against} ({ratio:.3f})"
+        parts.append(f"{'met' if ratio >= wanted else '**missed**'} {wanted:g}×{whom}")
+    return "; ".join(parts)
+
+
+def summary(rows: Sequence[Row]) -> str:
+    lines = []
+    for row in rows:
+        ours, peer, limit = (row.fastest(role) for role in ("ours", "peer", "limit"))
+        if ours and peer:
+            bound = f"{_time(limit[1])}, {limit[0]}" if limit else ""
+            times = [_with_spread(ours[1]), f"{_with_spread(peer[1])}, {peer[0]}", bound]
+            lines.append([row.title, *times, f"{row.ratio():.3f}", _verdict(row)])
+    return _markdown(
+        ["Work", "Ours, µs", "Fastest peer, µs", "Limit, µs", "Ratio", "Target"], lines
+    )
+
+
+def every_peer(rows: Sequence[Row]) -> str:
+    def cell(row: Row, column: str) -> str:
+        found = [t for name, t in row.timings.items() if name.split(",")[0] == column]
+        if not found:
+            return "missing" if column in row.missing else ""
+        best = min(found, key=lambda timing: timing.median_us)
+        return f"{_time(best)} ({(best.peak_bytes or 0) / 2**20:.0f})"
+
+    columns = ("ffn_tutorial", *_COLUMNS)
+    lines = [[row.title, *(cell(row, column) for column in columns)] for row in rows]
+    return _markdown(["µs (peak MiB beyond the inputs)", *columns], lines)
+
+
+def sweep_series(rows: Iterable[Row]) -> dict[tuple[str, str], list[tuple[int, float]]]:
+    """For each model (or "softmax") and dtype: the sizes timed, and the ratio at each."""
+    series: dict[tuple[str, str], list[tuple[int, float]]] = {}
+    for row in rows:
+        if row.key.startswith("sweep/") and (ratio := row.ratio()):
+            _, name, dtype, size = row.key.split("/")
+            series.setdefault((name, dtype), []).append((int(size), ratio))
+    return {key: sorted(points) for key, points in sorted(series.items())}
+
+
+def sweep(rows: Sequence[Row]) -> str:
+    lines = []
+    for (name, dtype), points in sweep_series(rows).items():
+        ratios = [ratio for _, ratio in points]
+        size, worst = min(points, key=lambda point: point[1])
+        under = ", ".join(f"**{size}** ({ratio:.2f})" for size, ratio in points if ratio < 0.9)
+        middle = f"{statistics.geometric_mean(ratios):.2f}"
+        lines.append(
+            [name, dtype, str(len(points)), middle, f"{worst:.2f} at {size}", under or "none"]
+        )
+    return _markdown(["Sweep", "dtype", "Points", "Mean ratio", "Worst", "Under 0.9"], lines)
+
+
+def report(rows: Iterable[Row]) -> str:
+    """Everything about a run. A ratio is the fastest peer's time over ours."""
+    rows = [row for row in rows if not row.key.startswith("lesson/")]
+    main = [row for row in rows if not row.key.startswith("sweep/")]
+    machines = {
+        f"{row.hardware.gpu}, {row.hardware.date}; "
+        + ", ".join(f"{name} {version}" for name, version in row.hardware.versions.items())
+        for row in rows
+    }
+    parts = [f"{machine}." for machine in sorted(machines)]
+    if main:
+        parts[-1] += f" In {' and '.join(sorted({row.dtype for row in main}))}."
+        parts += [summary(main), every_peer(main)]
+    if len(main) < len(rows):
+        parts.append(sweep(rows))
+    reasons = {f"{name} ({why})" for row in rows for name, why in row.missing.items()}
+    if reasons:
+        parts.append(f"Missing from some rows: {'; '.join(sorted(reasons))}.".replace("<", "&lt;"))
+    return "\n\n".join(parts) + "\n"

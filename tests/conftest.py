@@ -1,0 +1,21 @@
+import pytest
+import torch
+
+
+@pytest.fixture(autouse=True)
+def _seeded():
+    torch.manual_seed(0)
+
+
+@pytest.fixture
+def as_gpu(monkeypatch, device):
+    """Choose paths and tiles as for another GPU. With few SMs, small shapes take many rounds."""
+    from ffn_tutorial.kernels.gpu import KNOWN_GPUS, Gpu
+
+    def pretend(arch, sms, shared_memory=232448):
+        here = torch.empty(0, device=device).device
+        if here.type == "cuda" and torch.cuda.get_device_capability() != (9, 0):
+            pytest.skip("only the interpreter and an sm_90 GPU can run every path")
+        monkeypatch.setitem(KNOWN_GPUS, here, Gpu(arch, sms, shared_memory))
+
+    return pretend

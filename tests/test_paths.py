@@ -1,0 +1,173 @@
+"""Each path and tile, on ragged shapes. The interpreter takes them through a pretended GPU."""
+
+import pytest
+import torch
+from support import DEVICE, DTYPES, assert_close, check_gradients, check_op, ffn_inputs, rand, widen
+
+import ffn_tutorial as ft
+from ffn_tutorial.kernels import ffn_hopper, matmul_hopper, paths
+from ffn_tutorial.kernels.gpu import Gpu
+
+HALF = DTYPES[-1]
+HOPPER_FFN = ["rmsnorm_kernel", "hopper_gated_kernel", "hopper_matmul_kernel"]
+H100 = Gpu(90, 132, 232448)
+
+
+def packed(inputs, layout):
+    """The same block, with gate and up as halves of one tensor."""
+    x, w_norm, gate, up, down = inputs
+    both = torch.cat([gate, up], 1) if layout == "contiguous" else torch.cat([gate.T, up.T]).T
+    return x, w_norm, *both.chunk(2, 1), down
+
+
+@pytest.mark.parametrize("a_layout", ["padded", "transposed"])
+@pytest.mark.parametrize("b_layout", ["contiguous", "transposed"])
+def test_hopper_matmul(as_gpu, a_layout, b_layout):
+    as_gpu(90, sms=3)
+    a, b = rand(200, 136, dtype=HALF, layout=a_layout), rand(136, 520, dtype=HALF, layout=b_layout)
+    bias, residual = (
+        rand(520, dtype=HALF, layout="stepped"),
+        rand(200, 520, dtype=HALF, layout="padded"),
+    )
+    for extras in [(), (bias, "gelu"), (None, None, residual)]:
+        assert check_op("matmul", a, b, *extras, terms=136) == ["hopper_matmul_kernel"]
+
+
+@pytest.mark.parametrize("layout", ["transposed", "contiguous"])
+@pytest.mark.parametrize("tile", paths.HOPPER_TILES, ids=lambda tile: f"{tile.m}x{tile.n}")
+def test_every_hopper_tile_with_a_tail(as_gpu, monkeypatch, tile, layout):
+    as_gpu(90, sms=3)
+
+    def plan(gpu, M, N, busy_epilogue=False, stacked=1):
+        chosen = tile if tile.n >= 16 * stacked else tile._replace(n=32, stages=4)
+        wide_n = chosen.n // stacked * (N // chosen.n) if tile.n >= 128 else N
+        return paths.Plan(chosen, 2, wide_n, 2)
+
+    monkeypatch.setattr(matmul_hopper, "hopper_plan", plan)
+    monkeypatch.setattr(ffn_hopper, "hopper_plan", plan)
+    inputs = packed(
+        ffn_inputs((tile.m + 7, tile.n + 72), 2 * tile.n + 40, HALF, weights=layout), layout
+    )
+    assert check_op("ffn", *inputs, terms=1000, roundings=4) == HOPPER_FFN
+
+
+@pytest.mark.parametrize("layout", ["transposed", "contiguous"])
+@pytest.mark.parametrize("swapped", [False, True])
+def test_separate_weights_in_either_order_in_memory(as_gpu, layout, swapped):
+    as_gpu(90, sms=2)
+    x, w_norm, *pair, down = ffn_inputs((136, 72), 264, HALF, weights=layout)
+    pair.sort(key=torch.Tensor.data_ptr, reverse=swapped)
+    assert check_op("ffn", x, w_norm, *pair, down, terms=400, roundings=4) == HOPPER_FFN
+    kernels = check_gradients("ffn", x, w_norm, *pair, down, terms=500, roundings=8)
+    assert "matmul_kernel" not in kernels and "gated_kernel" not in kernels
+
+
+@pytest.mark.parametrize("dtype", DTYPES, ids=str)
+@pytest.mark.parametrize(("width", "inner"), [(37, 29), (1030, 22)])
+def test_one_token(as_gpu, dtype, width, inner):
+    as_gpu(90, sms=4)
+    inputs = ffn_inputs((1, 1, width), inner, dtype, layout="stepped")
+    kernels = check_op("ffn", *inputs, terms=width + inner, roundings=2)
+    assert kernels == ["one_token_gated_kernel", "one_token_down_kernel"]
+
+
+@pytest.mark.parametrize("why", ["unaligned", "odd width", "fp32", "not sm_90"])
+def test_falling_to_the_portable_kernels(as_gpu, why):
+    as_gpu(80 if why == "not sm_90" else 90, sms=4, shared_memory=101376)
+    dtype, width = torch.float32 if why == "fp32" else HALF, 65 if why == "odd width" else 64
+    weights = "unaligned" if why == "unaligned" else "transposed"
+    kernels = check_op(
+        "ffn", *ffn_inputs((9, width), 72, dtype, weights=weights), terms=140, roundings=4
+    )
+    assert kernels == ["rmsnorm_kernel", "gated_kernel", "matmul_kernel"]
+
+
+@pytest.mark.parametrize(
+    ("itemsize", "tile"),
+    [(size, tile) for size, tiles in paths.PORTABLE_TILES.items() for tile in tiles],
+    ids=str,
+)
+def test_every_portable_tile(as_gpu, monkeypatch, itemsize, tile):
+    as_gpu(80, sms=1)
+    monkeypatch.setitem(paths.PORTABLE_TILES, itemsize, (tile,))
+    paths.portable_tile.cache_clear()
+    inputs = ffn_inputs(
+        (tile.m + 3, tile.k + 16), tile.n + 5, HALF if itemsize == 2 else torch.float32
+    )
+    check_op("ffn", *inputs, terms=500, roundings=4)
+    paths.portable_tile.cache_clear()
+
+
+def test_the_products_are_never_written(as_gpu):
+    """Only h, the hidden layer and the output are allocated."""
+    as_gpu(90, sms=2)
+    inputs, sizes = packed(ffn_inputs((8, 16), 64, HALF), "transposed"), []
+
+    class Allocations(torch.overrides.TorchFunctionMode):
+        def __torch_function__(self, func, types, args=(), kwargs=None):
+            result = func(*args, **kwargs or {})
+            if "empty" in func.__name__ and result.numel():
+                sizes.append(result.numel())
+            return result
+
+    with Allocations():
+        ft.ffn(*inputs)
+    assert sizes == [8 * 16, 8 * 64, 8 * 16]
+
+
+def test_a_t4_gets_a_tile_that_fits():
+    tile = paths.portable_tile(Gpu(75, 40, 65536), 2, 4096, 4096, 4096)
+    assert tile.stages * (tile.m + tile.n) * tile.k * 2 <= 65536
+    assert paths.portable_tile(H100, 2, 4096, 4096, 4096) > tile
+
+
+def test_a_short_last_round_is_cut_into_half_tiles():
+    plan = paths.hopper_plan(H100, 512, 14336, stacked=2)
+    assert (plan.tile[:2], plan.rounds, plan.wide_n) == ((128, 256), 3, 99 * 128)
+    assert paths.hopper_plan(H100, 4096, 4096).wide_n == 4096
+
+
+@pytest.mark.hopper
+@pytest.mark.parametrize("tokens", [1, 3, 130, 777, 4096])
+def test_a_real_size_twice_and_in_a_graph(tokens):
+    """The second call takes the cheap launch, and a replay must see new values."""
+    x, *weights = ffn_inputs((tokens, 2048), 8192, HALF)
+    first = ft.ffn(x, *weights)
+    assert_close(first, ft.reference.ffn(*map(widen, (x, *weights))), terms=10240, roundings=4)
+    assert torch.equal(ft.ffn(x, *weights), first)
+    graph, held = torch.cuda.CUDAGraph(), torch.zeros_like(x)
+    with torch.cuda.graph(graph):
+        chained = ft.ffn(ft.ffn(held, *weights), *weights)
+    held.copy_(x)
+    for _ in range(20):
+        graph.replay()
+        assert torch.equal(chained, ft.ffn(first, *weights))
+
+
+@pytest.mark.gpu
+def test_every_op_on_a_side_stream_and_in_a_graph():
+    x, w = rand(64, 128, dtype=HALF), rand(128, 128, dtype=HALF, scale=0.1)
+
+    def chain():
+        y = ft.softmax(ft.rmsnorm(ft.matmul(ft.vector_add(x, x), w), w[0]), w[1], causal=True)
+        return ft.silu_and_mul(y)
+
+    chain()
+    graph = torch.cuda.CUDAGraph()
+    with torch.cuda.graph(graph):  # captures a side stream: a launch on any other would be missed
+        out = chain()
+    x.normal_()
+    graph.replay()
+    assert torch.equal(out, chain())
+
+
+@pytest.mark.hopper
+@pytest.mark.parametrize("enable_pdl", [True, False])
+def test_enable_pdl_changes_the_launch(monkeypatch, enable_pdl):
+    from ffn_tutorial.kernels.act_and_mul import act_and_mul_kernel
+
+    ran, run = [], act_and_mul_kernel.run
+    monkeypatch.setattr(act_and_mul_kernel, "run", lambda *a, **k: ran.append(run(*a, **k)))
+    ft.silu_and_mul(torch.randn(4, 64, device=DEVICE), enable_pdl=enable_pdl)
+    assert ran[0].metadata.launch_pdl == enable_pdl
+    assert ("griddepcontrol.wait" in ran[0].asm["ptx"]) == enable_pdl
