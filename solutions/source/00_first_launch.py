@@ -15,7 +15,7 @@
 # - read the checker's reports, and watch what your kernel reads and writes;
 # - say why most kernels wait for memory, and not for arithmetic.
 #
-# Run each cell with **Shift+Enter**. Every lesson starts with the next one.
+# Run each cell with **Shift+Enter**. The first cell is the same in every lesson: it sets things up.
 
 # %% tags=["nbval-ignore-output"]
 import ffn_tutorial as ft
@@ -145,7 +145,7 @@ print(double(torch.arange(12.0, device=DEVICE)).tolist())
 # and launches. Everything in this course is such a pair.
 #
 # `trace` runs a launcher and draws what each program touches. **Move the slider** to go from one
-# program to the next.
+# program to the next. (Nothing is masked or out of bounds yet. Lesson 01 explains both.)
 
 # %%
 ft.course.pictures.trace(double, torch.arange(12.0))

@@ -76,10 +76,11 @@ print(rows[:, None] * 6 + cols[None, :] * 1)
 print((rows[:, None] < 3) & (cols[None, :] < 6))
 
 # %% [markdown]
-# This tile hangs over both the bottom and the right edge, so its mask needs two conditions. Look at
-# the offset in row 2, column 6. It is 18, just past the end. But in row 1, column 6 would be offset
-# 12, which is a real element: the first of the next row. So a missing column mask often stays
-# inside the tensor and quietly uses the wrong data. **Mask the indices, never the offsets.**
+# This tile hangs over both the bottom and the right edge, so its mask needs two conditions. Why not
+# simply keep the offsets below 18, the number of elements? Take row 1, column 6, which does not
+# exist. Its offset is 12, and that is a real element: the first of the next row. A lane that runs
+# off the right edge often stays inside the tensor, and quietly uses the wrong data. **In two
+# dimensions, mask the row and column indices, and not the offsets.**
 #
 # The same expressions work on Triton's blocks. Each side of a block must be a power of two.
 #
@@ -525,7 +526,8 @@ ft.course.measure(
 
 # %% [markdown]
 # Expect yours to trail cuBLAS: it has one modest tile size and no tuning. Lessons 03 and 09 work on
-# that gap. If you have a GPU, try `BLOCK_M = BLOCK_N = 128` now, check it, and measure again.
+# that gap. `ft.matmul` picks its tile by shape, and on an H100 it uses lesson 09's kernel. If you
+# have a GPU, try `BLOCK_M = BLOCK_N = 128` now, check it, and measure again.
 #
 # On a T4, Colab's free GPU, both Triton kernels will be far behind. Triton does not use that GPU's
 # tensor cores, and cuBLAS does. That is no fault in your code.
