@@ -122,7 +122,7 @@ class _Packer(cloudpickle.Pickler):
     def _reduce_kernel(self, kernel: Any) -> Any:
         inner = kernel.fn
         if hasattr(kernel, "configs"):
-            options = {"key": [], "reset_to_zero": kernel.reset_to_zero or None}
+            options: dict[str, Any] = {"key": [], "reset_to_zero": kernel.reset_to_zero or None}
             return _autotune, (inner, kernel.configs[0], options)
         if not inspect.isfunction(inner):
             return _heuristics, (inner, kernel.values)

@@ -19,13 +19,15 @@ def canvas(figure: Figure, xs: tuple[float, float], ys: tuple[float, float]) -> 
 
 
 def label(axes: Axes, x: float, y: float, text: str, **look: Any) -> None:
-    axes.text(x, y, text, **({"ha": "center", "va": "center", "fontsize": 9.5} | look))
+    look = {"ha": "center", "va": "center", "fontsize": 9.5, **look}
+    axes.text(x, y, text, **look)
 
 
 def box(
     axes: Axes, x: float, y: float, width: float, height: float, text: str = "", **look: Any
 ) -> None:
-    axes.add_patch(Rectangle((x, y), width, height, **({"fc": "white", "ec": GREY} | look)))
+    look = {"fc": "white", "ec": GREY, **look}
+    axes.add_patch(Rectangle((x, y), width, height, **look))
     label(axes, x + width / 2, y + height / 2, text)
 
 

@@ -53,7 +53,8 @@ def _draw_panel(axes: Axes, panel: Panel, is_wide: bool) -> None:
         axes.vlines(left + np.arange(width), top, top + height, color="white", lw=0.6)
         axes.hlines(np.arange(rows) - 0.5, -0.5, cols - 0.5, color=GREY, lw=0.3)
         axes.vlines(np.arange(cols) - 0.5, -0.5, rows - 0.5, color=GREY, lw=0.3)
-    axes.add_artist(Rectangle((-0.5, -0.5), cols, rows, fill=False, ec=INK, lw=1.6, clip_on=False))
+    frame = Rectangle((-0.5, -0.5), cols, rows, fill=False, ec=INK, lw=1.6, clip_on=False, zorder=3)
+    axes.add_artist(frame)
     if panel.gaps:
         ys, xs = zip(*panel.gaps, strict=True)
         axes.plot(xs, ys, "X", color=WRONG, mec="white", mew=0.5, ms=8)

@@ -51,7 +51,7 @@ def _by_block(region: Region, offsets: np.ndarray, real: np.ndarray) -> np.ndarr
     anchor = np.unravel_index(real.argmax(), offsets.shape)
     by_address = _by_address(region, offsets)
     index = np.zeros_like(by_address)
-    index += by_address[(slice(None), *anchor)].reshape(-1, *[1] * offsets.ndim)
+    index += np.moveaxis(by_address, 0, -1)[anchor].reshape(-1, *[1] * offsets.ndim)
     free = [d for d, stride in enumerate(region.strides) if stride > 0]
     for axis in reversed(range(offsets.ndim)):
         line = tuple(slice(None) if a == axis else slice(i, i + 1) for a, i in enumerate(anchor))
@@ -139,7 +139,8 @@ class LaunchView:
         (top, bottom), (left, right) = self._frames[region]
         cells = np.zeros((bottom - top + 1, right - left + 1), dtype=int)
         stored_by_others = np.zeros(cells.shape, dtype=bool)
-        current, gaps = self.programs[program], []
+        current = self.programs[program]
+        gaps: list[tuple[float, float]] = []
 
         def paint(access: Access, lanes: np.ndarray, cell: Cell) -> None:
             np.maximum.at(cells, self._cells_of(access, lanes), int(cell))
