@@ -451,7 +451,7 @@ ft.course.check("layer_ffn", layer_ffn)
 # Most bugs in a swap are of this kind. The kernel is right, and it is told the wrong thing about the
 # model. So test a swap on the model itself, with real text.
 #
-# ### Patch every layer
+# ### Patch the model
 #
 # `ft.patch(model)` makes that swap in every layer, and replaces the other RMSNorms too. It works in
 # place, so first record what the original does. **Greedy** generation always takes the likeliest
@@ -474,17 +474,19 @@ def generate(model: torch.nn.Module, prompt: Tensor, n_new: int) -> tuple[list[i
     return result.sequences[0, prompt.shape[1] :].tolist(), torch.cat(result.logits)
 
 
-PROMPT = "The capital of France is"
-N_NEW = 20 if DEVICE.type == "cuda" else 3  # the interpreter needs a few seconds for each token
+PROMPT = "Once upon a time,"
+N_NEW = 20 if DEVICE.type == "cuda" else 4
 prompt = torch.tensor([tokenizer.encode(PROMPT) if tokenizer else [5, 17, 3, 250, 42]]).to(DEVICE)
 
 tokens_before, scores_before = generate(model, prompt, N_NEW)
 keys_before = list(model.state_dict())
 
+# %% [markdown]
+# On a GPU we patch the whole model. The interpreter needs about a second for each layer and each
+# token, so there we patch only the first two layers: `ft.patch` takes any part of a model.
+
 # %% tags=["nbval-ignore-output"]
-report = ft.patch(model)
-print(report)
-print("The first few:", *report.changed[:3])
+print(ft.patch(model if DEVICE.type == "cuda" else model.model.layers[:2]))
 
 tokens_after, scores_after = generate(model, prompt, N_NEW)
 for label, new in (("original", tokens_before), ("patched", tokens_after)):
@@ -496,8 +498,6 @@ print("Scores within 0.01:      ", torch.allclose(scores_after, scores_before, r
 print("The same checkpoint keys:", list(model.state_dict()) == keys_before)
 
 # %% [markdown]
-# Every feed-forward block behind those tokens ran in Triton.
-#
 # The scores are close, and not equal, because our kernels add in another order than PyTorch's. We
 # used fp32 so that the gap is tiny. In bf16, two nearly tied tokens can change places, and from
 # there the texts part, though neither model is wrong. There, compare the scores.
@@ -621,8 +621,7 @@ ft.course.show_source(ft.rmsnorm)
 #
 # The compiler believes that the op changes nothing. It may move a read of `out` to before the op,
 # or drop the op because nothing uses its result. Ordinary runs stay right, which makes this hard to
-# find. `opcheck`'s `test_schema` catches a write made by PyTorch or by a kernel, as long as it
-# changes a value.
+# find. `opcheck`'s `test_schema` looks for it, by comparing the inputs before and after the call.
 #
 # </details>
 #
