@@ -482,8 +482,8 @@ tokens_before, scores_before = generate(model, prompt, N_NEW)
 keys_before = list(model.state_dict())
 
 # %% [markdown]
-# On a GPU we patch the whole model. The interpreter needs about a second for each layer and each
-# token, so there we patch only the first two layers: `ft.patch` takes any part of a model.
+# On a GPU we patch the whole model. The interpreter would take minutes over all thirty layers, so
+# there we patch only the first two: `ft.patch` takes any part of a model.
 
 # %% tags=["nbval-ignore-output"]
 print(ft.patch(model if DEVICE.type == "cuda" else model.model.layers[:2]))

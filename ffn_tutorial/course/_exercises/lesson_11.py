@@ -116,7 +116,7 @@ LAYER_FFN = Exercise(
             "eps-not-the-models",
             "`eps` is a default or a fixed number, and not this layer's own.",
             "Which term under RMSNorm's root matters only when the row is small?",
-            lambda a: any(_passes(lambda _, e=e: {"eps": e})(a) for e in (1e-6, 1e-5)),
+            lambda a: _passes(lambda _: {"eps": 1e-6})(a) or _passes(lambda _: {"eps": 1e-5})(a),
         ),
     ],
     call=_call_with_layer,
