@@ -71,6 +71,16 @@ def test_one_token(as_gpu, dtype, width, inner):
     assert kernels == ["one_token_gated_kernel", "one_token_down_kernel"]
 
 
+@pytest.mark.parametrize("sms", [2, 132], ids=["online", "split"])
+def test_softmax_of_a_few_wide_rows(as_gpu, sms):
+    as_gpu(90, sms)
+    x, mask = rand(2, 2, 36001, dtype=HALF, layout="unaligned"), rand(2, 1, 36001) > -1
+    mask[0], mask[1, :, :9000] = False, False
+    expected = ["softmax_kernel"] if sms == 2 else ["split_softmax_kernel"] * 2
+    assert check_op("softmax", x, mask, terms=36001, scale=3.0) == expected
+    assert check_op("softmax", x[0].T, None, 0, terms=36001, causal=True) == expected
+
+
 @pytest.mark.parametrize("why", ["unaligned", "odd width", "fp32", "not sm_90"])
 def test_falling_to_the_portable_kernels(as_gpu, why):
     as_gpu(80 if why == "not sm_90" else 90, sms=4, shared_memory=101376)

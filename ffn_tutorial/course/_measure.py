@@ -13,7 +13,7 @@ from ..bench._results import Row
 from ..bench._timing import check_agreement, time_contenders
 from ._checker.check import has_passed
 
-# Names a folder. Each measurement taken on a GPU is also saved there, for `bench --merge`.
+# Names a folder. Each measurement taken on a GPU is also saved there, for the recorded run.
 RECORD = "FFN_TUTORIAL_RECORD"
 
 

@@ -6,12 +6,8 @@ These are rules, not a tuner: no call times anything, so a new token count never
 import functools
 from typing import NamedTuple
 
-import torch
-
 from .gpu import INTERPRETER, Gpu
 from .layout import cdiv, next_power_of_2
-
-MOST_WARPS = 16 if torch.version.hip else 32  # an AMD warp has 64 threads
 
 
 class RowBlock(NamedTuple):
@@ -39,7 +35,7 @@ def elementwise_block(n_cols: int) -> RowBlock:
 
 
 @functools.lru_cache(maxsize=1024)
-def reduction_block(n_cols: int, strided: bool = False, values: int = 1) -> RowBlock:
+def reduction_block(gpu: Gpu, n_cols: int, strided: bool = False, values: int = 1) -> RowBlock:
     """A whole row if it fits in registers, several if they are short, otherwise a chunk of one.
 
     values: how many fp32 numbers the kernel holds for each element.
@@ -50,7 +46,8 @@ def reduction_block(n_cols: int, strided: bool = False, values: int = 1) -> RowB
         return RowBlock(max(16, 2048 // cols), cols, warps=8)
     if cols * values > 32768:
         return RowBlock(1, 8192, warps=8)
-    return RowBlock(max(1, 1024 // cols), cols, warps=min(max(cols // 1024, 2), MOST_WARPS))
+    most_warps = 32 if gpu.arch else 16  # a program has 1024 threads at most, and an AMD warp 64
+    return RowBlock(max(1, 1024 // cols), cols, warps=min(max(cols // 1024, 2), most_warps))
 
 
 @functools.lru_cache(maxsize=1024)

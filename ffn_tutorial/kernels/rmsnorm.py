@@ -6,6 +6,7 @@ import triton.language as tl
 from torch import Tensor
 
 from .checks import check_input, check_like, check_number
+from .gpu import describe_gpu
 from .layout import as_rows, cdiv
 from .paths import reduction_block
 
@@ -48,7 +49,7 @@ def launch_rmsnorm(x: Tensor, weight: Tensor, eps: float, out: Tensor) -> Tensor
     """Normalise the rows of the matrix `x` into the contiguous `out`."""
     n_rows, n_cols = x.shape
     if n_rows > 0 and n_cols > 0:
-        block = reduction_block(n_cols)
+        block = reduction_block(describe_gpu(x.device), n_cols)
         rmsnorm_kernel[(cdiv(n_rows, block.rows),)](
             x, weight, out, n_rows, n_cols, *x.stride(), weight.stride(0), float(eps),
             ROWS=block.rows, BLOCK=block.cols, WHOLE_ROW=n_cols <= block.cols,

@@ -7,48 +7,11 @@ from torch import Tensor
 
 from .broadcast import merge_row_dims, row_offset
 from .checks import FLOAT_DTYPES, check_input, check_like, check_number
+from .gpu import describe_gpu
 from .layout import cdiv
 from .paths import reduction_block
-
-
-@triton.jit
-def chunk_of(rows_ptr, stride, start, in_rows, n_cols, BLOCK: tl.constexpr):
-    """Pointers to BLOCK columns from `start` on, and which of them are inside the tensor."""
-    cols = tl.arange(0, BLOCK)[None, :]
-    remaining = tl.minimum(n_cols - start, BLOCK).to(tl.int32)  # 32-bit comparisons are cheaper
-    return rows_ptr + start * stride + cols.to(tl.int64) * stride, in_rows & (cols < remaining)
-
-
-@triton.jit
-def load_scores(
-    x_rows, mask_rows, diagonal, start, in_rows, n_cols, stride_x, stride_mask, scale,
-    CAUSAL: tl.constexpr, BLOCK: tl.constexpr,
-):  # fmt: skip
-    """A chunk of scaled and masked scores in fp32, with -inf wherever nothing is kept."""
-    x_ptrs, keep = chunk_of(x_rows, stride_x, start, in_rows, n_cols, BLOCK)
-    wanted = keep
-    if CAUSAL is not None:  # i - j is `diagonal` at the start of a row, and moves by CAUSAL
-        cols = tl.arange(0, BLOCK)[None, :]
-        ahead = tl.minimum(tl.maximum(diagonal + CAUSAL * start, -BLOCK), BLOCK).to(tl.int32)
-        keep &= ahead + CAUSAL * cols >= 0
-        if CAUSAL == -1:  # skip what is masked, 16 columns at a time so that loads stay wide
-            wanted &= cols < (ahead // 16 + 1) * 16
-    scores = tl.load(x_ptrs, mask=wanted, other=0.0).to(tl.float32) * scale
-    if mask_rows is not None:
-        mask_ptrs, _ = chunk_of(mask_rows, stride_mask, start, in_rows, n_cols, BLOCK)
-        mask = tl.load(mask_ptrs, mask=wanted, other=0)
-        if mask.dtype.is_floating():
-            scores += mask.to(tl.float32)
-        else:
-            keep &= mask != 0
-    return tl.where(keep, scores, float("-inf"))
-
-
-@triton.jit
-def exp_below(x, maximum):
-    """exp(x - maximum). With nothing kept the maximum is -inf, and -inf minus -inf is NaN."""
-    shift = tl.where(maximum == float("-inf"), 0.0, maximum)
-    return tl.exp2((x - shift) * 1.4426950408889634)  # log2(e): exp2 is a single instruction
+from .scores import chunk_of, exp_below, load_scores
+from .softmax_few_rows import launch_few_rows, suits_few_rows
 
 
 @triton.jit(do_not_specialize=["n_rows"])
@@ -112,11 +75,16 @@ def launch_softmax(
     mask_strides = (0,) * x.ndim if mask is None else mask.expand(x.shape).stride()
     diagonal = (0,) * (x.ndim - 2) + (1, -1) if causal else (0,) * x.ndim
     row_dims = merge_row_dims(x.shape, dim, x.stride(), mask_strides, out.stride(), diagonal)
-    block = reduction_block(n_cols, strided=out.stride(dim) > 1)
+    steps = (x.stride(dim), mask_strides[dim], out.stride(dim))
+    causal_step = diagonal[dim] if causal else None
+    args = (x, mask, out, n_rows, n_cols, *steps, float(scale), *row_dims, causal_step)
+    gpu = describe_gpu(x.device)
+    if suits_few_rows(gpu, n_rows, n_cols):
+        return launch_few_rows(x, n_rows, n_cols, args)
+    block = reduction_block(gpu, n_cols, strided=out.stride(dim) > 1)
     softmax_kernel[(cdiv(n_rows, block.rows),)](
-        x, mask, out, n_rows, n_cols, x.stride(dim), mask_strides[dim], out.stride(dim),
-        float(scale), *row_dims, CAUSAL=diagonal[dim] if causal else None,
-        ROWS=block.rows, BLOCK=block.cols, WHOLE_ROW=n_cols <= block.cols, num_warps=block.warps,
+        *args, ROWS=block.rows, BLOCK=block.cols, WHOLE_ROW=n_cols <= block.cols,
+        num_warps=block.warps,
     )  # fmt: skip
 
 

@@ -12,6 +12,7 @@ import triton.language as tl
 from torch import Tensor
 
 from .column_sum import column_sum
+from .gpu import describe_gpu
 from .layout import cdiv
 from .paths import reduction_block
 
@@ -76,7 +77,8 @@ def softmax_backward(
         if y.numel() > 0:
             shape = y.shape or (1,)
             n_cols, inner = shape[dim], math.prod(shape[dim % len(shape) + 1 :])
-            n_rows, block = y.numel() // n_cols, reduction_block(n_cols, inner > 1, values=2)
+            n_rows = y.numel() // n_cols
+            block = reduction_block(describe_gpu(y.device), n_cols, inner > 1, values=2)
             softmax_backward_kernel[(cdiv(n_rows, block.rows),)](
                 y.contiguous(), dy.contiguous(), dx, dscores, n_rows, n_cols, inner, float(scale),
                 ROWS=block.rows, BLOCK=block.cols, WHOLE_ROW=n_cols <= block.cols,

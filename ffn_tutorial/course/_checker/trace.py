@@ -4,6 +4,7 @@ import collections
 import contextlib
 import linecache
 import math
+import operator
 import sys
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
@@ -184,7 +185,7 @@ class Tracer:
         if self._lanes > _MOST_LANES:
             raise TooManyAccesses("It goes on loading and storing: is there an endless loop?")
         launch = self.launches[-1]
-        launch.grid = tuple(grid)
+        launch.grid = tuple(map(operator.index, grid))  # a grid function may give Triton scalars
         line, place = current_line()
         turn = self._turns[program, place]
         self._turns[program, place] += 1

@@ -1,0 +1,45 @@
+# make lab     open the course in JupyterLab
+# make test    run the tests and every solution notebook
+# make lint    ruff and mypy
+#
+# Each creates .venv first. To use an environment that already has torch and Triton, name its
+# interpreter: make lab PYTHON=python. Only what it lacks is installed there.
+
+BASE_PYTHON ?= python3
+VENV ?= .venv
+EXTRA ?= course
+JOBS ?= $(shell n=$$(nproc); echo $$((n < 8 ? n : 8)))
+
+ifeq ($(origin PYTHON), command line)
+READY = own-environment
+else
+PYTHON = $(VENV)/bin/python
+READY = $(VENV)/.has-$(EXTRA)
+endif
+
+.PHONY: lab test lint env own-environment
+
+lab: $(READY)
+	@echo "==> Starting JupyterLab on the first lesson. Press Ctrl-C twice to stop it"
+	@$(PYTHON) -m jupyterlab --LabApp.default_url=/lab/tree/notebooks/00_first_launch.ipynb $(ARGS)
+
+test: $(READY)
+	@echo "==> Running the tests and every solution notebook, $(JOBS) at a time"
+	$(PYTHON) -m pytest --nbval -n $(JOBS) --dist loadgroup $(ARGS)
+
+lint:
+	@$(MAKE) --no-print-directory env EXTRA=dev
+	$(PYTHON) -m ruff check .
+	$(PYTHON) -m ruff format --check .
+	$(PYTHON) -m mypy
+
+env: $(READY)
+	@:
+
+$(VENV)/.has-%: pyproject.toml
+	@$(BASE_PYTHON) scripts/create_env.py $(VENV) $*
+	@touch $@
+
+own-environment:
+	@echo "==> Using $(PYTHON), and installing only what it lacks"
+	@$(PYTHON) -m pip install --quiet --disable-pip-version-check --editable ".[$(EXTRA)]"

@@ -1,0 +1,105 @@
+"""The benchmark's checks, results files and reports."""
+
+import json
+
+import pytest
+import torch
+
+from ffn_tutorial._cli import main
+from ffn_tutorial.bench import _results, _tables
+from ffn_tutorial.bench._contenders import OURS, Contest
+from ffn_tutorial.bench._run import run_workload
+from ffn_tutorial.bench._timing import check_agreement
+from ffn_tutorial.bench._workloads import WORKLOADS, Workload
+
+# A file as format version 1 writes it. Every later release must still read this.
+VERSION_1 = {
+    "format_version": 1,
+    "hardware": [{"gpu": "Test GPU", "date": "2026-01-01", "versions": {"torch": "2.11.0"}}],
+    "rows": [
+        {
+            "key": "softmax/causal",
+            "title": "A <b>title</b>",
+            "dtype": "bf16",
+            "graph": True,
+            "hardware": 0,
+            "missing": {"Liger": "not installed"},
+            "timings": {
+                OURS: {"median_us": 100, "low_us": 98, "high_us": 102, "role": "ours"},
+                "eager": {"median_us": 300, "low_us": 300, "high_us": 300, "peak_bytes": 2**21},
+                "torch.compile": {"median_us": 120, "low_us": 120, "high_us": 120, "role": "peer"},
+                "a copy": {"median_us": 90, "low_us": 90, "high_us": 90, "role": "limit"},
+            },
+        }
+    ],
+}
+
+
+def test_a_results_file_is_reported_and_written_back_whole(tmp_path, capsys):
+    path, folder = tmp_path / "old.json", tmp_path / "out"
+    path.write_text(json.dumps(VERSION_1))
+    assert main(["bench", "--load", str(path), "-o", str(folder)]) == 0
+    output = capsys.readouterr().out
+    for expected in (
+        "100.0 ±2%",
+        "1.200",
+        "**missed** 1.25×",
+        "Liger (not installed)",
+        "300.0 (2)",
+    ):
+        assert expected in output
+    assert "<b>" not in output
+    assert _results.load(folder / "results.json") == _results.load(path)
+    assert (folder / "ratios.png").read_bytes().startswith(b"\x89PNG")
+    assert main(["bench", "--load", str(path), "-o", str(folder)]) == 1
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ('{"format_version": 99}', "Upgrade"),
+        ("[1", "not a results file"),
+        ("[]", "not a results file"),
+    ],
+)
+def test_a_file_that_cannot_be_read(tmp_path, capsys, text, message):
+    (tmp_path / "bad.json").write_text(text)
+    assert main(["bench", "--load", str(tmp_path / "bad.json")]) == 1
+    assert message in capsys.readouterr().err
+
+
+def test_an_unknown_op_lists_the_known_ones(capsys):
+    assert main(["bench", "sofmax"]) == 1 and "softmax" in capsys.readouterr().err
+
+
+@pytest.mark.interpreter
+def test_with_no_gpu_it_shows_the_recorded_run(capsys):
+    assert main(["bench", "rmsnorm"]) == 0
+    output = capsys.readouterr().out
+    assert "RECORDED" in output and "H100" in output and "Softmax" not in output
+
+
+def test_the_recorded_run_has_every_row():
+    recorded = _results.recorded()
+    for key, workload in WORKLOADS.items():
+        assert len(_tables.target_results(recorded[key])) == len(workload.targets), key
+
+
+@pytest.mark.parametrize("wrong", [1.1, torch.nan])
+def test_contenders_must_agree(wrong):
+    with pytest.raises(ValueError, match="different results"):
+        check_agreement({"right": lambda: torch.ones(9), "wrong": lambda: wrong * torch.ones(9)})
+
+
+@pytest.mark.gpu
+def test_wrong_and_absent_peers_are_listed_and_not_timed():
+    x = torch.randn(2**22, device="cuda")
+    calls = {OURS: lambda: x + x, "eager": lambda: 2 * x, "wrong": lambda: 3 * x}
+    calls["absent"] = lambda: __import__("a_library_that_is_not_installed")
+    workload = Workload("test", "A test", lambda dtype: Contest(calls, {"a copy": x.clone}))
+    row = run_workload(workload, quick=True)
+    assert list(row.timings) == [OURS, "eager", "a copy"] and row.timings[OURS].peak_bytes == 2**24
+    assert row.missing["absent"] == "not installed" and "relative error" in row.missing["wrong"]
+    calls[OURS] = calls["wrong"]
+    with pytest.raises(ArithmeticError):
+        run_workload(workload, quick=True)

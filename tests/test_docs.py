@@ -1,0 +1,36 @@
+"""The manual's examples run, its links lead somewhere, and its tables are the recorded run."""
+
+import re
+import runpy
+
+import pytest
+from lessons import ROOT
+
+from ffn_tutorial.bench import _results, _tables
+
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+
+
+def examples(page):
+    return re.findall(r"^```python\n(.*?)^```", page.read_text(), re.M | re.S)
+
+
+@pytest.mark.parametrize("page", filter(examples, PAGES), ids=lambda page: page.name)
+def test_examples_run(page, tmp_path, monkeypatch):
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
+    script = tmp_path / "examples.py"
+    script.write_text("\n".join(examples(page)))
+    assert "ft" in runpy.run_path(script)
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_links(page):
+    for target in re.findall(r"\]\((?!http)([^)#]+)", page.read_text()):
+        assert (page.parent / target).exists() or target.startswith("notebooks/"), target
+
+
+def test_the_tables_are_the_recorded_run():
+    tables = _tables.report(_results.recorded().values())
+    assert tables in (ROOT / "docs" / "performance.md").read_text(), (
+        "run scripts/update_recorded.py"
+    )

@@ -1,0 +1,81 @@
+"""Exported files stand alone, hold only what they need, and pass their own tests."""
+
+import importlib.util
+import os
+import subprocess
+import sys
+
+import pytest
+import torch
+from support import rand
+
+from ffn_tutorial._cli import main
+from ffn_tutorial._export import assemble
+from ffn_tutorial._export.recipes import RECIPES
+
+VARIANTS = [(tuned, backward) for tuned in (False, True) for backward in (False, True)]
+# Runs each file as a script, in a Python where importing the package fails.
+RUN_ALONE = (
+    "import runpy, sys; sys.modules['ffn_tutorial'] = None\n"
+    "for path in sys.argv[1:]: runpy.run_path(path, run_name='__main__')"
+)
+
+
+def export_variants(op, folder):
+    texts = dict.fromkeys(assemble(op, *variant) for variant in VARIANTS)
+    paths = [folder / f"{op}_{number}.py" for number in range(len(texts))]
+    for path, text in zip(paths, texts, strict=True):
+        path.write_text(text)
+    return paths
+
+
+@pytest.mark.parametrize("op", RECIPES)
+def test_every_variant_passes_its_self_test(op, tmp_path):
+    paths = export_variants(op, tmp_path)
+    environment = dict(os.environ)
+    if not torch.cuda.is_available():  # the file must turn the interpreter on for itself
+        del environment["TRITON_INTERPRET"]
+    command = [sys.executable, "-c", RUN_ALONE, *paths]
+    run = subprocess.run(command, cwd=tmp_path, env=environment, capture_output=True, text=True)
+    assert run.stdout.count(f"{op}: self-test passed") == len(paths) == 4, run.stderr
+
+
+def test_a_broken_kernel_fails_the_self_test(tmp_path):
+    text = assemble("vector_add", tuned=False, backward=False)
+    (tmp_path / "broken.py").write_text(text.replace("offs, x + y, mask", "offs, x - y, mask"))
+    run = subprocess.run(
+        [sys.executable, "broken.py"], cwd=tmp_path, capture_output=True, text=True
+    )
+    assert run.returncode != 0 and "relative error" in run.stderr
+
+
+@pytest.mark.skipif(importlib.util.find_spec("ruff") is None, reason="needs ruff")
+@pytest.mark.parametrize("rules", [[], ["--select", "E4,E7,E9,F,I,B,UP"]], ids=["default", "more"])
+def test_every_variant_passes_ruff(tmp_path, rules):
+    paths = [path for op in RECIPES for path in export_variants(op, tmp_path)]
+    command = [sys.executable, "-m", "ruff", "check", "--isolated", "--no-cache", *rules, *paths]
+    run = subprocess.run(command, capture_output=True, text=True)
+    assert run.returncode == 0, run.stdout
+
+
+def test_a_file_holds_only_what_it_needs():
+    portable = assemble("ffn", tuned=False, backward=False)
+    assert portable.startswith("# SPDX-License-Identifier: MIT")
+    for absent in ("hopper", "one_token", "Descriptor", "backward_kernel", "softmax"):
+        assert absent not in portable
+    assert "def hopper_gated_kernel" in assemble("ffn", tuned=True, backward=False)
+    assert "gelu" not in assemble("silu_and_mul", tuned=True, backward=True).split("self-test,")[0]
+
+
+def test_no_overwriting_and_no_dropped_gradient(tmp_path, capsys):
+    path = tmp_path / "exported_norm.py"
+    path.write_text("mine")
+    assert main(["export", "rmsnorm", "-o", str(path)]) == 1
+    assert path.read_text() == "mine" and "--force" in capsys.readouterr().err
+    assert main(["export", "rmsnorm", "-o", str(path), "--force"]) == 0
+
+    spec = importlib.util.spec_from_file_location(path.stem, path)
+    module = importlib.util.module_from_spec(spec)
+    spec.loader.exec_module(module)
+    with pytest.raises(NotImplementedError, match="--backward"):
+        module.rmsnorm(rand(2, 8), rand(8).requires_grad_())

@@ -1,0 +1,93 @@
+"""The built notebooks match their sources, and the blank ones run and pass nothing."""
+
+import json
+import re
+import shutil
+import subprocess
+import sys
+
+import nbformat
+import pytest
+from lessons import ROOT, SOURCES, blank, printed
+
+from ffn_tutorial.bench._results import recorded
+from ffn_tutorial.course._build import BLANK, SOLVED, execute, is_stale, was_changed
+from ffn_tutorial.course._exercises import exercises_by_lesson
+
+every_lesson = pytest.mark.parametrize("number", SOURCES)
+
+
+def names(number):
+    return [exercise.name for exercise in exercises_by_lesson()[number]]
+
+
+def stored(number, kind=SOLVED):
+    return ROOT / kind / f"{SOURCES[number].stem}.ipynb"
+
+
+@every_lesson
+def test_built_notebooks_are_current(number):
+    advice = f"run: ffn-tutorial build {number}"
+    assert not is_stale(stored(number), SOURCES[number], SOLVED), advice
+    learners = stored(number, BLANK)  # theirs to change, rename or delete
+    if learners.exists() and not was_changed(learners):
+        assert not is_stale(learners, SOURCES[number], BLANK), advice
+
+
+@every_lesson
+def test_every_verdict_is_stored_and_compared(number):
+    notebook = nbformat.read(stored(number), as_version=4)
+    code = [cell for cell in notebook.cells if cell.cell_type == "code"]
+    assert all(cell.execution_count for cell in code), "nbval compares nothing without one"
+    for cell in code:
+        if re.search(r"\bcheck\(", cell.source):
+            assert not cell.metadata.get("tags") and "NBVAL" not in cell.source
+    assert re.findall(r"^PASSED (\w+)", printed(notebook), re.M) == names(number)
+    assert len(names(number)) >= 3
+
+
+@every_lesson
+def test_a_blank_runs_to_the_end_and_passes_nothing(number, tmp_path, monkeypatch):
+    monkeypatch.delenv("FFN_TUTORIAL_REQUIRE_PASS", raising=False)
+    output = printed(execute(blank(number), tmp_path))
+    assert re.findall(r"^NOT ATTEMPTED (\w+)", output, re.M) == names(number)
+    assert not re.search(rf"^PASSED ({'|'.join(names(number))})$", output, re.M)
+
+
+@every_lesson
+def test_measurements_are_recorded_and_links_lead_somewhere(number):
+    text = SOURCES[number].read_text()
+    keys = re.findall(r'measure\(\s*"([^"]+)"', text)
+    assert keys and all(f"lesson/{key}" in recorded() for key in keys)
+    for target in re.findall(r"\]\((?!http)([^)#]+)", text):
+        assert (ROOT / SOLVED / target).exists(), target
+
+
+def test_exercise_names_are_stable():
+    """Learners' notebooks hold these names. Add to the list; never take from it."""
+    released = json.loads((ROOT / "tests" / "exercise_names.json").read_text())
+    assert {number: names(number) for number in SOURCES} == released
+    everything = [name for lesson in released.values() for name in lesson]
+    assert len(set(everything)) == len(everything)
+
+
+@pytest.mark.parametrize(
+    ("file", "selection", "complaint"),
+    [
+        ("ffn_tutorial/kernels/vector_add.py", "test_vector_add", "times the tolerance"),
+        ("solutions/01_vector_add.ipynb", "01_vector_add", "Cell outputs differ"),
+    ],
+    ids=["a packaged kernel", "a solution"],
+)
+def test_breaking_something_fails_pytest_nbval(tmp_path, file, selection, complaint):
+    shutil.copytree(ROOT / "ffn_tutorial", tmp_path / "ffn_tutorial")
+    kept = ["conftest.py", "pyproject.toml", "tests/support.py", "tests/test_properties.py"]
+    for name in [*kept, "solutions/01_vector_add.ipynb"]:
+        (tmp_path / name).parent.mkdir(exist_ok=True)
+        shutil.copy(ROOT / name, tmp_path / name)
+    text = (tmp_path / file).read_text()
+    assert ", x + y, mask" in text
+    (tmp_path / file).write_text(text.replace(", x + y, mask", ", x - y, mask"))
+    command = [sys.executable, "-m", "pytest", "--nbval", "-x", "-k", selection]
+    run = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True)
+    assert run.returncode == 1 and complaint in run.stdout, run.stdout[-2000:]
