@@ -20,9 +20,7 @@ TEXT = (
 class Block(NamedTuple):
     name: str
     x: Tensor
-    weights: tuple[Tensor, ...]  # w_norm, w_gate, w_up, w_down
-    eps: float
-    activation: str
+    arguments: tuple[Any, ...]  # the rest of ffn's: w_norm, w_gate, w_up, w_down, eps, activation
     own: Callable[[], Tensor]  # the model's own code
 
 
@@ -30,8 +28,8 @@ def _random_blocks(device: torch.device, dtype: torch.dtype) -> list[Block]:
     torch.manual_seed(0)
     shapes = ((32, 576), (576,), (1536, 576), (1536, 576), (576, 1536))
     x, w_norm, *linears = (torch.randn(shape).to(device, dtype) for shape in shapes)
-    weights = (w_norm, *(w.T * w.shape[1] ** -0.5 for w in linears))
-    return [Block("random", x, weights, 1e-6, "silu", lambda: reference.ffn(x, *weights))]
+    weights: tuple[Any, ...] = (w_norm, *(w.T * w.shape[1] ** -0.5 for w in linears))
+    return [Block("random", x, weights, lambda: reference.ffn(x, *weights))]
 
 
 def _load(name: str, dtype: torch.dtype) -> tuple[Any, Any]:
@@ -69,9 +67,8 @@ def _model_blocks(name: str, device: torch.device, dtype: torch.dtype) -> list[B
         hook.remove()
 
     def block(number: int, layer: Any, x: Tensor) -> Block:
-        *weights, eps, activation = block_arguments(layer)
         own = lambda: x + layer.mlp(layer.post_attention_layernorm(x))  # noqa: E731
-        return Block(f"layer {number}", x, tuple(weights), eps, activation, own)
+        return Block(f"layer {number}", x, block_arguments(layer), own)
 
     return [block(n, *pair) for n, pair in enumerate(zip(model.layers, inputs, strict=True))]
 
@@ -100,7 +97,7 @@ def demo(model: str | None) -> bool:
     dtype = half_dtype(device) if device.type == "cuda" else torch.float32
     blocks = _model_blocks(model, device, dtype) if model else _random_blocks(device, dtype)
     last = blocks[-1]
-    width, inner = last.weights[1].shape
+    width, inner = last.arguments[1].shape
     print(
         f"{model or 'Random weights'}: {last.x.numel() // width} tokens, {width}→{inner}, {dtype}"
     )
@@ -109,17 +106,17 @@ def demo(model: str | None) -> bool:
     print(f"{'':<10}{'ffn vs own block':>18}{'ffn vs float64':>18}{'own vs float64':>18}")
 
     def ours(block: Block) -> Tensor:
-        return ffn(block.x, *block.weights, block.eps, block.activation)
+        return ffn(block.x, *block.arguments)
 
     # In fp32, allow for sums as long as the hidden layer.
     limit = inner**0.5 * torch.finfo(dtype).eps if dtype == torch.float32 else allowed_error(dtype)
     matched = 0
     for block in blocks:
-        wide = (tensor.double() for tensor in (block.x, *block.weights))
+        wide: list[Any] = [a.double() if torch.is_tensor(a) else a for a in block.arguments]
         got, own, exact = (
             ours(block),
             block.own(),
-            reference.ffn(*wide, block.eps, block.activation),
+            reference.ffn(block.x.double(), *wide),
         )
         errors = [_worst_token(*pair) for pair in ((got, own), (got, exact), (own, exact))]
         matched += errors[1] <= limit and errors[0] <= limit + errors[2]

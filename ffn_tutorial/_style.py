@@ -6,6 +6,7 @@ from contextlib import AbstractContextManager
 from typing import Any
 
 import matplotlib
+from matplotlib import rcsetup
 from matplotlib.figure import Figure
 
 BLUE, SKY, GREEN, YELLOW = "#0072B2", "#56B4E9", "#009E73", "#F0E442"
@@ -27,7 +28,7 @@ _SETTINGS: dict[Any, Any] = {
     "axes.edgecolor": GREY,
     "axes.facecolor": "white",
     "axes.axisbelow": True,
-    "axes.prop_cycle": matplotlib.cycler(color=[BLUE, ORANGE, GREEN, PURPLE, SKY, RED]),
+    "axes.prop_cycle": rcsetup.cycler(color=[BLUE, ORANGE, GREEN, PURPLE, SKY, RED]),
     "figure.facecolor": "white",
     "grid.color": PALE,
     "hatch.linewidth": 0.7,

@@ -184,7 +184,8 @@ def test_smollm2_generates_the_same_greedy_tokens():
     except OSError:
         pytest.skip(f"{SMOLLM} cannot be downloaded here")
     prompt = transformers.AutoTokenizer.from_pretrained(SMOLLM)("The GPU is", return_tensors="pt")
-    options = {**prompt.to(DEVICE), "max_new_tokens": 5, "do_sample": False}
+    tokens = 40 if DEVICE.type == "cuda" else 3  # each takes the interpreter many seconds
+    options = {**prompt.to(DEVICE), "max_new_tokens": tokens, "do_sample": False}
     expected = model.to(DEVICE).generate(**options)
     assert ft.patch(model)
     assert torch.equal(model.generate(**options), expected)

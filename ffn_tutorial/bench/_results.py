@@ -76,8 +76,8 @@ def save(rows: Iterable[Row], path: Path, overwrite: bool = False) -> None:
             machines.append(row.hardware)
         entry = dataclasses.asdict(row) | {"hardware": machines.index(row.hardware)}
         entry["timings"] = {
-            name: {k: v for k, v in timing.items() if v is not None}
-            for name, timing in entry["timings"].items()
+            name: {k: v for k, v in vars(timing).items() if v is not None}
+            for name, timing in row.timings.items()
         }
         lines.append(json.dumps(entry, ensure_ascii=False))
     hardware = json.dumps([dataclasses.asdict(machine) for machine in machines])

@@ -80,7 +80,7 @@ PORTABLE_TILES = {
 @functools.lru_cache(maxsize=1024)
 def portable_tile(gpu: Gpu, itemsize: int, M: int, N: int, K: int) -> Tile:
     if gpu == INTERPRETER:  # its time goes by the step, whatever the size, so take a few large ones
-        m, n, k = (min(max(next_power_of_2(size) // 2, 32), 512) for size in (M, N, K))
+        m, n, k = (min(max(next_power_of_2(size) // 4, 32), 512) for size in (M, N, K))
         return Tile(min(m, 128), n, k, warps=4, stages=1)
     tiles = PORTABLE_TILES[itemsize]
     for tile in tiles:

@@ -97,14 +97,15 @@ def grade_file(file: Path, seconds: int, stop: threading.Event) -> list[Grade]:
         job = {"cells": cells, "unsafe": unsafe, "exercises": waiting, "seconds": seconds}
         events, happened, mistake = _run(job, stop)
         grades |= {event[1]: Grade(*event[1:]) for event in events if event[0] == "verdict"}
-        kind, *where = events[-1] if events else ["start"]
-        if kind == "cell" and where[0] in unsafe:
-            cells[where[0]] = ""
+        last: list[Any] = events[-1] if events else ["start"]
+        kind, where = last[0], last[-1]
+        if kind == "cell" and where in unsafe:
+            cells[where] = ""
         elif kind == "cell":
-            unsafe.append(where[0])
-            accidents.append(Grade("", FAILED, f"Code cell {where[0] + 1} {happened}", mistake))
+            unsafe.append(where)
+            accidents.append(Grade("", FAILED, f"Code cell {where + 1} {happened}", mistake))
         elif kind == "exercise":
-            grades[where[0]] = Grade(where[0], FAILED, f"Checking it {happened}", mistake)
+            grades[where] = Grade(where, FAILED, f"Checking it {happened}", mistake)
     reason = "It was not reached: the notebook hung or crashed too often."
     return accidents + [
         grades.get(name, Grade(name, FAILED, reason, "crash")) for name in exercises

@@ -2,13 +2,14 @@
 
 import importlib
 from pathlib import Path
+from typing import Any
 
 from ._show import show_picture
 
 
 def diagram(name: str) -> None:
     """Show one of the lessons' still diagrams."""
-    drawings = {}
+    drawings: dict[str, Any] = {}
     for path in sorted(Path(__file__).parent.glob("_diagrams_*.py")):
         module = importlib.import_module(f".{path.stem}", __package__)
         drawings |= {n[5:]: f for n, f in vars(module).items() if n.startswith("draw_")}
