@@ -223,7 +223,6 @@ def test_a_limit_of_the_interpreter_is_not_blamed_on_the_learner(
         ("z = ofs", "undefined-name"),
         # The interpreter runs the rest. Only the compiler objects.
         ("z = x * SCALE", "global-in-kernel"),
-        ("z = 0 <= offs < n", "chained-comparison"),
         ("if offs < n: x += 0", "branch-on-block"),
         ("for _ in range(n): break", "leaves-loop-early"),
         ("for _ in range(2): x = x.to(tl.float64)", "loop-changes-type"),
@@ -235,6 +234,11 @@ def test_common_errors_are_explained_with_their_line(vector_add_with, statement,
     report = check("vector_add", vector_add_with(statement))
     assert (report.status, report.cause) == ("failed", cause), str(report)
     assert statement in str(report)
+
+
+@pytest.mark.skipif(not triton.__version__.startswith("3.6"), reason="Triton 3.9 compiles these")
+def test_a_chained_comparison_is_explained(vector_add_with):
+    assert check("vector_add", vector_add_with("z = 0 <= offs < n")).cause == "chained-comparison"
 
 
 def test_a_grid_that_is_no_tuple_is_explained(vector_add_with):

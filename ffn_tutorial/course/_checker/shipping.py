@@ -23,6 +23,7 @@ from .sandbox import memory_of
 
 _JIT_OPTIONS = ("do_not_specialize", "do_not_specialize_on_alignment")
 _LIBDEVICE = ("triton.language.extra.libdevice", "triton.language.extra.cuda.libdevice")
+_LIBRARIES = ("ffn_tutorial", "triton", "torch", "numpy")  # these may be built from source
 _INSTALLED = tuple({sysconfig.get_path(name) for name in ("stdlib", "purelib", "platlib")})
 
 
@@ -65,7 +66,8 @@ def _is_installed(function: Any) -> bool:
     if name == "__main__":  # a notebook's may claim the file of the program that runs it
         return False
     path = getattr(sys.modules.get(name), "__file__", None) or ""
-    return name.startswith("ffn_tutorial.") or path.startswith(_INSTALLED) or "-packages" in path
+    is_library = name.partition(".")[0] in _LIBRARIES
+    return is_library or path.startswith(_INSTALLED) or "-packages" in path
 
 
 def _by_name(module: str, name: str) -> Any:

@@ -25,6 +25,7 @@ class Mistake:
     sentence: str  # the likely cause, in one sentence
     hint: str  # a nudge, never the answer
     shows_in: Callable[["Attempt"], bool]
+    raises: bool = False  # whether it shows in an attempt that raised, and not in one that returned
 
 
 def _call_directly(function: Callable[..., Any], *args: Any) -> Any:
