@@ -125,7 +125,9 @@ ft.course.check("flat_matmul", flat_matmul)
 #
 # </details>
 #
-# Now move the program slider, and watch which parts of `a` and `b` neighbouring programs share.
+# Any order that covers the tiles gives the same product, so the checker accepts them all. The trace
+# shows yours. Move the program slider: the written tile should follow the table above. Watch, too,
+# which parts of `a` and `b` neighbouring programs share.
 
 # %%
 ft.course.pictures.trace(flat_matmul, torch.ones(64, 32), torch.ones(32, 96))
@@ -190,6 +192,9 @@ ft.course.pictures.tile_order()
 # ```
 #
 # So `index = 12` gives `4, 1`. You need no loop. `tl.minimum(x, y)` is the smaller of two values.
+#
+# The checker lists your answers with one row for each index. In its report, `[12, 0]` is your
+# `tile_m` for index 12, and `[12, 1]` is your `tile_n`.
 
 
 # %%
@@ -396,8 +401,8 @@ def tuned_kernel(
 # ```
 #
 # With no GPU there is nothing to time, so after `setup()` the interpreter runs the first config.
-# The checker runs only the first config on any machine. In your own work, test every config: the
-# tuner compares their speed and never their results.
+# The checker makes no search either: it picks `BLOCK_M` and `BLOCK_N` in the tuner's place. In your
+# own work, test every config: the tuner compares their speed and never their results.
 #
 # ### Exercise 4: launch a tuned kernel
 #
@@ -515,7 +520,7 @@ ft.course.show_source(grouped_tile)
 # It does not use `@triton.autotune`. A library is called with shapes that its author never saw,
 # often while someone waits. So the package has a short table of tiles, largest first, and a rule:
 # take the first that fits in shared memory, makes enough tiles to keep the GPU busy, and is not
-# mostly empty. `gpu.sms` is the number of SMs.
+# mostly empty. `gpu.sms` is the number of SMs. Skip the first `if`, which serves the interpreter.
 #
 # A rule can miss the very best config. In return no call ever stalls on a search, and the same
 # input always gets the same kernel. Use the tuner to explore, and write down what you learn.

@@ -287,7 +287,7 @@ ft.course.check("linear_gelu", linear_gelu)
 #
 # <details><summary>Hint 2</summary>
 #
-# The kernel is Exercise 1 with one more line. For the measurement below, a larger tile is worth
+# Start from Exercise 1's kernel and launcher. For the measurement below, a larger tile is worth
 # having: try 128 × 128 with `BLOCK_K=32` and `num_warps=8`.
 #
 # </details>
@@ -411,8 +411,8 @@ ft.course.measure(
 # %% [markdown]
 # Three things to look for:
 #
-# - The third bar against `ft.matmul, fused`. They share one matmul, so the gap is what fusion
-#   saves.
+# - `ft.matmul, then bias, then GELU` against `ft.matmul, fused`. They share one matmul, so the gap
+#   is what fusion saves.
 # - The fused bars against the hatched one. An epilogue moves almost no bytes, but its arithmetic
 #   is not free, and erf takes more of it than a sigmoid does.
 # - Your bar against PyTorch's. Fusion wins only if it saves more than your K loop loses to

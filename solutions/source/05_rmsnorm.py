@@ -80,7 +80,8 @@ pictures.diagram("rmsnorm_of_one_row")
 #
 # **A mask stops a lane from touching memory. It does not take the lane out of the arithmetic.**
 # `tl.load(..., mask=..., other=value)` says what masked lanes hold. Choose a value that cannot
-# change the result of the reduction. Without `other=`, Triton promises nothing about them.
+# change the result of the reduction. Without `other=`, Triton promises nothing about them. They
+# often happen to hold 0, so a sum that leaves it out can pass every test, the checker's included.
 #
 # Here is a whole kernel with a reduction. It finds the largest value of each row, so its masked
 # lanes hold minus infinity, which never wins.
@@ -270,7 +271,8 @@ ft.course.check("rmsnorm", rmsnorm)
 # ### Exercise 3: find the bugs
 #
 # The author of this kernel tested it on random rows of width 512, and it passed. Then it went into
-# a model whose rows are 576 wide, and the model produced nonsense.
+# a model whose rows are 576 wide, and the model produced nonsense. The cell compares it with
+# `ft.reference.rmsnorm`, which is the formula in plain PyTorch.
 
 
 # %%
@@ -498,7 +500,7 @@ ft.course.measure(
 # - **Step by step against one kernel.** The arithmetic is the same. The gap is the temporary
 #   tensors that go out to memory and come back.
 # - **Your kernel against the copy.** If they are close, you are done: no tuning will take a kernel
-#   far beyond a copy of the same bytes. `F.rms_norm` is a single fused kernel too.
+#   far beyond a copy of the same bytes. In recent PyTorch, `F.rms_norm` is one kernel too.
 # - **Chunks against one block.** The second pass makes three transfers where there were two, yet it
 #   may cost much less than half as much again. The program has only just read that row, so it can
 #   often get it from the L2 cache. How often depends on your GPU's cache and the width of the row.

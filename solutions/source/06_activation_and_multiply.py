@@ -277,7 +277,8 @@ for name, values in tests.items():
 # %% [markdown]
 # There are **two** bugs, a large one and a small one. Copy the kernel's body into the cell below
 # and repair it. `geglu_repaired(input)` returns `gelu(input[:, :d]) * input[:, d:]`, with the exact
-# GELU, for the same inputs as in exercise 2. Triton's error function is `tl.erf`.
+# GELU, for the same inputs as in exercise 2. Triton's error function is `tl.erf`. Write the root as
+# a plain number: $1 / \sqrt{2} = 0.7071067812$.
 
 
 # %%
@@ -578,6 +579,8 @@ ft.course.measure(
 )
 
 # %% [markdown]
+# Three bars are hatched only because their results differ from SiLU's. They move the same bytes.
+#
 # Bars of equal length mean that the arithmetic is hidden: the GPU computes one block while it waits
 # for another to arrive. A bar that sticks out has used up that slack. Which ones do depends on how
 # much arithmetic your GPU can do in the time that it takes to move a byte.

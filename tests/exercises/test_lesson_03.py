@@ -14,12 +14,13 @@ check = functools.partial(ft.course.check, demonstration=True)
 
 @triton.jit
 def product_kernel(
-    a_ptr, b_ptr, c_ptr, M, N, K, ORDER: tl.constexpr, BM: tl.constexpr, BN: tl.constexpr
-):
-    tile_m, tile_n = ORDER(tl.program_id(0), tl.cdiv(M, BM), tl.cdiv(N, BN), 4)
-    rows = tile_m * BM + tl.arange(0, BM)[:, None]
-    cols = tile_n * BN + tl.arange(0, BN)[None, :]
-    acc = tl.zeros((BM, BN), tl.float32)
+    a_ptr, b_ptr, c_ptr, M, N, K,
+    ORDER: tl.constexpr, BLOCK_M: tl.constexpr, BLOCK_N: tl.constexpr,
+):  # fmt: skip
+    tile_m, tile_n = ORDER(tl.program_id(0), tl.cdiv(M, BLOCK_M), tl.cdiv(N, BLOCK_N), 4)
+    rows = tile_m * BLOCK_M + tl.arange(0, BLOCK_M)[:, None]
+    cols = tile_n * BLOCK_N + tl.arange(0, BLOCK_N)[None, :]
+    acc = tl.zeros((BLOCK_M, BLOCK_N), tl.float32)
     for k in range(0, K, 32):
         across, down = k + tl.arange(0, 32)[None, :], k + tl.arange(0, 32)[:, None]
         a = tl.load(a_ptr + rows * K + across, mask=(rows < M) & (across < K), other=0.0)
@@ -138,23 +139,41 @@ def test_a_product_that_skips_or_repeats_tiles_is_named(name, order, block):
     assert check(name, product(order, block)).cause == "tiles-skipped-or-repeated"
 
 
+def test_a_grid_with_two_axes_is_named():
+    def launch(a, b):
+        (M, K), N = a.shape, b.shape[1]
+        c = a.new_empty((M, N))
+        grid = (triton.cdiv(M, 32), triton.cdiv(N, 32))
+        product_kernel[grid](a, b, c, M, N, K, row_by_row, 32, 32)
+        return c
+
+    assert check("flat_matmul", launch).cause == "grid-has-two-axes"
+
+
 @pytest.mark.parametrize(
     ("count", "cause"),
     [
         (lambda M, N, bm, bn: triton.cdiv(M, bm) * triton.cdiv(N, bn), None),
         (lambda M, N, bm, bn: triton.cdiv(M, bn) * triton.cdiv(N, bm), "grid-too-small"),
         (lambda M, N, bm, bn: triton.cdiv(M, 64) * triton.cdiv(N, 64), "grid-too-small"),
+        (lambda M, N, bm, bn: triton.cdiv(M, 32) * triton.cdiv(N, 64), "grid-too-small"),
+        (lambda M, N, bm, bn: triton.cdiv(M, bm) * triton.cdiv(N, bm), "grid-too-small"),
     ],
-    ids=["right", "block sizes swapped", "block size fixed"],
+    ids=["right", "block sizes swapped", "block size fixed", "first config's", "one size twice"],
 )
 def test_a_tuned_kernels_grid_must_follow_the_config(count, cause):
-    configs = [triton.Config({"BM": 32, "BN": 64}), triton.Config({"BM": 64, "BN": 64})]
+    configs = [
+        triton.Config({"BLOCK_M": 32, "BLOCK_N": 64}),
+        triton.Config({"BLOCK_M": 64, "BLOCK_N": 64}),
+    ]
     tuned = triton.autotune(configs, key=["N", "K"])(product_kernel)
 
     def launch(a, b):
         (M, K), N = a.shape, b.shape[1]
         c = a.new_empty((M, N))
-        tuned[lambda meta: (count(M, N, meta["BM"], meta["BN"]),)](a, b, c, M, N, K, row_by_row)
+        tuned[lambda meta: (count(M, N, meta["BLOCK_M"], meta["BLOCK_N"]),)](
+            a, b, c, M, N, K, row_by_row
+        )
         return c
 
     assert check("tuned_matmul", launch).cause == cause

@@ -30,6 +30,8 @@ def layer_kernel(
         bias = tl.trans(tl.load(bias_ptr + cols, mask=cols < N, other=0.0))
     elif HOW == "bias without the tile's offset":
         bias = tl.load(bias_ptr + tl.arange(0, BLOCK)[None, :], mask=cols < N, other=0.0)
+    elif HOW == "bias masked by M":
+        bias = tl.load(bias_ptr + cols, mask=cols < M, other=0.0)
     elif HOW == "bias unmasked":
         bias = tl.load(bias_ptr + cols)
     else:
@@ -88,6 +90,7 @@ def test_a_right_layer_passes(name, how, block):
     [
         ("matmul_bias", "no bias", "bias-missing"),
         ("matmul_bias", "bias by row", "bias-wrong-axis"),
+        ("matmul_bias", "bias masked by M", "bias-masked-by-rows"),
         ("matmul_bias", "bias unmasked", "load-out-of-bounds"),
         ("matmul_bias", "bias without the tile's offset", "bias-of-first-tile"),
         ("linear_gelu", "bias as a column", "bias-wrong-axis"),

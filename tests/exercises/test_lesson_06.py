@@ -31,6 +31,11 @@ def exact_gelu(x):
 
 
 @triton.jit
+def gelu_without_the_root(x):
+    return x * (1 + tl.erf(x)) / 2
+
+
+@triton.jit
 def quick_gelu(x):
     return x * tl.sigmoid(1.702 * x)
 
@@ -65,6 +70,8 @@ def combine(gate, up, ACT: tl.constexpr, BUG: tl.constexpr):
         out = ACT(up) * gate
     elif BUG == "outside":
         out = ACT(gate * up)
+    elif BUG == "gate again":
+        out = gate * ACT(gate) * up
     elif BUG == "no up":
         out = ACT(gate)
     else:
@@ -171,9 +178,11 @@ def test_a_right_kernel_passes(name, function):
         ("geglu_repaired", written(act=quick_gelu, bug="swapped"), "gate-up-swapped"),
         ("geglu_repaired", written(act=quick_gelu), "wrong-gelu"),
         ("geglu_repaired", written(act=gelu_by_tanh), "wrong-gelu"),
+        ("geglu_repaired", written(act=gelu_without_the_root), "wrong-activation"),
         ("geglu_repaired", tiled, "wrong-activation"),
         ("any_act_and_mul", ignores_its_activation, "activation-ignored"),
         ("any_act_and_mul", written(bug="swapped"), "gate-up-swapped"),
+        ("any_act_and_mul", written(bug="gate again"), "extra-gate-factor"),
         ("mish", mish_by_growth, "exp-overflow"),
         ("mish", mish_without_tanh, "wrong-activation"),
     ],

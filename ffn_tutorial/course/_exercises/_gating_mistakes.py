@@ -32,6 +32,7 @@ _NEAR_MISSES: list[Activation] = [
     lambda x: x * F.softplus(x),
     lambda x: x * torch.sigmoid(F.softplus(x)),
     lambda x: torch.tanh(F.softplus(x)),
+    lambda x: x * (1 + torch.erf(x)) / 2,
 ]
 
 
@@ -137,6 +138,13 @@ WRONG_GELU = Mistake(
     "This is the wrong GELU: an approximation is used, where the exact one (erf) is asked for.",
     "There are three GELUs in common use. Which of them is in the statement?",
     _gates_with(packed, _rightly_wired, [ACTIVATIONS["gelu_tanh"], ACTIVATIONS["gelu_sigmoid"]]),
+)
+
+EXTRA_GATE_FACTOR = Mistake(
+    "extra-gate-factor",
+    "The activation's result is multiplied by the gate once more.",
+    "SiLU is x * sigmoid(x). How much of that expression does the function passed in stand for?",
+    _gates_with(packed, lambda act, gate, up: gate * act(gate) * up),
 )
 
 PACKED_MISTAKES = [

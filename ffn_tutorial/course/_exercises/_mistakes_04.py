@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 
+import torch
 from torch import Tensor
 
 from .._checker.attempt import Attempt
@@ -24,6 +25,10 @@ def imitates(*formulas: Formula, transposed: bool) -> Callable[[Attempt], bool]:
 
 def _bias_every_turn(activate: Activate, block_k: int) -> Formula:
     return lambda a, b, bias: activate(a @ b + len(b.split(block_k)) * bias)
+
+
+def _bias_up_to_m(activate: Activate) -> Formula:
+    return lambda a, b, bias: activate(a @ b + bias * (torch.arange(len(bias)) < len(a)))
 
 
 def _activation_every_turn(activate: Activate, block_k: int, bias_too: bool) -> Formula:
@@ -50,6 +55,12 @@ def bias_mistakes(activate: Activate, transposed: bool = False) -> list[Mistake]
             "The bias has N values. Which offsets count up to N, and what shape must they have to "
             "repeat down the tile?",
             imitates(lambda a, b, bias: activate(a @ b + bias[:, None]), transposed=transposed),
+        ),
+        Mistake(
+            "bias-masked-by-rows",
+            "Only the first M columns get a bias: its load goes by the rows, and not the columns.",
+            "How many values does the bias hold? Which offsets, and which limit, go with that?",
+            imitates(_bias_up_to_m(activate), transposed=transposed),
         ),
         Mistake(
             "bias-inside-k-loop",

@@ -1,8 +1,11 @@
 """Grouped order."""
 
+import copy
 import itertools
 import math
+from collections.abc import Callable
 from typing import Any
+from unittest import mock
 
 import torch
 from torch import Tensor
@@ -52,8 +55,20 @@ def _too_few_programs(attempt: Attempt) -> bool:
     return census is not None and census[0] < census[1] and not census[2]
 
 
+def _ignores_a_grid_axis(attempt: Attempt) -> bool:
+    """Two programs that differ only along a later axis store the same tile."""
+    clash = attempt.collision
+    return clash is not None and clash[0].program[0] == clash[1].program[0]
+
+
 _SKIPS = "The tile order skips or repeats tiles: each must go to exactly one program."
 _PRODUCT_MISTAKES = [
+    Mistake(
+        "grid-has-two-axes",
+        "The grid has more than one axis, but the kernel finds its tile from the first alone.",
+        "Which values does tl.program_id(0) take with your grid, and how many tiles are there?",
+        _ignores_a_grid_axis,
+    ),
     Mistake(
         "tiles-skipped-or-repeated",
         _SKIPS,
@@ -78,6 +93,48 @@ _LARGE = _product("a large bf16 product", 1100, 300, 2100, torch.bfloat16)
 
 def _matmul(name: str, *cases: Case) -> Exercise:
     return Exercise(name, ("a", "b"), reference.matmul, cases, _PRODUCT_MISTAKES, has_products=True)
+
+
+# A grid that follows the tuner's choice
+
+
+def _with_tile(case: Case, block_m: int, block_n: int) -> Case:
+    return Case(case.label, lambda: (*case.make(), block_m, block_n), case.compiled_only)
+
+
+def _as_if_tuned(
+    launcher: Callable[..., Any], a: Tensor, b: Tensor, block_m: int, block_n: int
+) -> Any:
+    """Call the launcher as though its kernel's tuner had chosen this tile."""
+    from triton.runtime.autotuner import Autotuner
+
+    run, tile = Autotuner.run, {"BLOCK_M": block_m, "BLOCK_N": block_n}
+
+    def run_with_tile(tuner: Any, *args: Any, **kwargs: Any) -> Any:
+        config = copy.copy(tuner.configs[0])
+        config.kwargs = {name: tile.get(name, value) for name, value in config.kwargs.items()}
+        with mock.patch.object(tuner, "configs", [config]):
+            return run(tuner, *args, **kwargs)
+
+    with mock.patch.object(Autotuner, "run", run_with_tile):
+        return launcher(a, b)
+
+
+TUNED_MATMUL = Exercise(
+    "tuned_matmul",
+    ("a", "b", "BLOCK_M", "BLOCK_N"),
+    lambda a, b, block_m, block_n: reference.matmul(a, b),
+    cases=[
+        _with_tile(_ONE_TILE, 32, 64),
+        _with_tile(_WIDE, 32, 64),
+        _with_tile(_TALL, 32, 64),
+        _with_tile(_product("the tuner chooses a tall, narrow tile", 70, 20, 150), 64, 16),
+        _with_tile(_LARGE, 32, 64),
+    ],
+    mistakes=_PRODUCT_MISTAKES,
+    call=_as_if_tuned,
+    has_products=True,
+)
 
 
 # The order alone
@@ -162,5 +219,5 @@ EXERCISES = [
     _matmul("flat_matmul", _ONE_TILE, _WIDE, _TALL, _LARGE),
     GROUPED_ORDER,
     _matmul("banded_matmul", _ONE_TILE, _TALL, _MANY, _LARGE),
-    _matmul("tuned_matmul", _ONE_TILE, _WIDE, _TALL, _LARGE),
+    TUNED_MATMUL,
 ]

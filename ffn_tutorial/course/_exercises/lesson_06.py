@@ -12,6 +12,7 @@ from .._checker.spec import Case, Exercise, Mistake
 from ._gating_mistakes import (
     ACTIVATIONS,
     EXP_OVERFLOW,
+    EXTRA_GATE_FACTOR,
     PACKED_MISTAKES,
     WRONG_GELU,
     Combine,
@@ -119,6 +120,7 @@ ANY_ACT_AND_MUL = Exercise(
             "Follow `activation` from the launcher into the kernel. Which line calls it?",
             uses_another_activation(packed),
         ),
+        EXTRA_GATE_FACTOR,
         *PACKED_MISTAKES,
     ],
     call=_pass_the_activation,
