@@ -145,8 +145,9 @@ def product(a: Tensor, b: Tensor) -> Tensor:
 # %% [markdown]
 # The norm and the addition come from the package: `ft.rmsnorm` and `ft.vector_add`. That leaves
 # SiLU and the multiplication. One small kernel serves for both, with the operation passed as a
-# constexpr function, as in lesson 06. `b_ptr is None` is decided when the kernel is compiled, so
-# the `if` costs nothing.
+# constexpr function, as in lesson 06. SiLU has no second input, so its launcher passes `None` for
+# `b_ptr`. Triton treats `None` as a constexpr: the `if` is decided when the kernel is compiled, and
+# costs nothing.
 
 
 # %%
@@ -649,7 +650,10 @@ ft.course.show_source(packaged.gated_kernel)
 # - **Strides for the weights.** `nn.Linear` stores its weight as `(I, H)`, so you pass
 #   `linear.weight.T`, which is a view, and nothing is copied.
 # - **Gate and up can be kept.** Training needs them again for the backward pass (lesson 10).
-# - **fp32 inputs and 64-bit offsets.**
+# - **fp32 inputs and 64-bit offsets.** `dot` is the package's wrapper for `tl.dot`.
+#
+# `do_not_specialize` tells Triton that one compiled version must serve any `M`, so that a new
+# number of tokens seldom has to wait for the compiler.
 #
 # ## Recap
 #

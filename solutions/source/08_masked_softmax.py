@@ -315,8 +315,8 @@ ft.course.measure(
 # `tl.where(condition, a, b)` is the tool. In each lane it picks `a` where the condition is true and
 # `b` where it is false, like `torch.where`.
 #
-# Attention runs several **heads** side by side, each with its own scores. So for `T` tokens the
-# scores have shape `(H, T, T)`, and every head gets the same triangle.
+# Attention runs several **heads** side by side, each with its own scores. So for `H` heads and `T`
+# tokens the scores have shape `(H, T, T)`, and every head gets the same triangle.
 #
 # ### Exercise 3: find the bug
 #
@@ -468,7 +468,7 @@ print("0 * nan       =", (0 * torch.tensor(torch.nan)).item())
 # `x + mask`, and reads the row `block` columns at a time.
 #
 # - `x` and `mask` are as in exercise 2, in fp32 or fp16, but `N` may be any width from 1 up.
-# - Any chunk, and any whole row, may have nothing kept. Such a row gives zeros.
+# - Any chunk, and any whole row, may have nothing kept. A row with nothing kept gives zeros.
 # - `block` is a power of two, 16 or more.
 #
 # Mind two names that look alike. `tl.max(block, axis=0)` reduces one block to a number, and

@@ -336,7 +336,7 @@ ft.course.pictures.compiled(pointer_matmul, odd, odd)
 # The wide loads are gone. A 16-byte load must start at an address that is a multiple of 16, and
 # rows of 4095 elements mostly do not. Triton compiles one version of a kernel for integer arguments
 # that are multiples of 16, and a more cautious one for the rest. This is one reason why models have
-# round widths.
+# round widths. (Shared memory fell too: with loads this narrow, Triton does not use its stages.)
 #
 # On a GPU, a launch returns the compiled kernel. With `k = pointer_kernel[grid](...)`, the assembly
 # is in `k.asm["ptx"]`. Look at `k.n_spills` too. Above zero, the tile did not fit in registers, and
@@ -473,8 +473,8 @@ def described_matmul(
 
 # %% [markdown]
 # Check the sums above against the compiler. Here is step 6, with a program for each of an H100's
-# 132 SMs. The loads now move whole tiles, and shared memory is nearly full. Then choose the A100,
-# which has no such copy engine, and see what Triton falls back on.
+# 132 SMs. The loads now move whole tiles, and shared memory should come to 4 × 48 + 32 = 224 KB.
+# Then choose the A100, which has no such copy engine, and see what Triton falls back on.
 
 # %% tags=["nbval-ignore-output"]
 ft.course.pictures.compiled(partial(described_matmul, programs=132, halves=True), square, square)
@@ -533,8 +533,8 @@ ft.course.show_source(product_tiles, hopper_matmul_kernel)
 # ## One token
 #
 # When a model generates text for one user, $M = 1$. Each weight is read once and used for 2 flops,
-# so the intensity is 1 flop a byte: the far left of the roofline. All that counts is how fast the
-# weights stream in, and the large tile now works against us:
+# so in half precision the intensity is 1 flop a byte: the far left of the roofline. All that counts
+# is how fast the weights stream in, and the large tile now works against us:
 #
 # - Of a tile's 128 rows, 127 are padding.
 # - With $N = 4096$, tiles 128 wide make only 32 programs. Most of an H100's SMs get none, and the
@@ -600,7 +600,8 @@ ft.course.check("matvec", matvec)
 #
 # </details>
 #
-# Did your kernel get 16-byte loads?
+# Did your kernel get 16-byte loads? The weight's are the ones that count. A narrow store does no
+# harm, since a program writes only a few values. If no load is wide, try a larger `BLOCK_K`.
 
 # %% tags=["nbval-ignore-output"]
 ft.course.pictures.compiled(matvec, square[0], square)
@@ -673,7 +674,8 @@ ft.course.pictures.roofline(ceilings, token, tokens)
 # `ft.ffn` runs the whole block for one token in two launches of this kind. Here is the first. It is
 # your `matvec` on the gate and up weights at once. Each program reads all of `x` anyway, so it
 # computes the norm for itself and saves a launch. (The package takes `weight.T`, so its columns are
-# your rows.)
+# your rows.) The `gdc_` calls are `PDL` again, and `evict_first` tells the cache that a weight will
+# not be read twice.
 
 # %%
 from ffn_tutorial.kernels.ffn_one_token import load_columns, one_token_gated_kernel

@@ -460,8 +460,8 @@ ft.course.measure(
 
 # %% [markdown]
 # Reading two matrices moves as many bytes as copying one, so the copy is the yardstick. The cost of
-# atomics varies a good deal between GPUs. If yours is far from the copy, count your programs, and
-# compare that with the number of SMs.
+# atomics varies a good deal between GPUs. If your own kernel is far from the copy, count your
+# programs, and compare that with the number of SMs.
 #
 # ## Telling autograd
 #
@@ -627,7 +627,9 @@ ft.course.show_source(rmsnorm_backward_kernel)
 # %% [markdown]
 # It calls the incoming gradient `dy`. Your two kernels each read `x` and `grad`, and this one reads
 # them once for both gradients. That is possible because of the third cure: a program owns whole
-# rows, which `dx` needs, and keeps a partial sum of `dw` for a second launch to add up.
+# rows, which `dx` needs, and keeps a partial sum of `dw` for a second launch to add up. With the
+# whole row at hand, it recomputes $r$ and needs no `rstd`. You can read past `sums_ptr`, which is
+# for rows wider than a block, and `skip_ptr`, which is for the residual of lesson 07.
 #
 # SwiGLU's takes the activation and its derivative as compile-time arguments, as in lesson 06.
 

@@ -325,9 +325,12 @@ ft.course.measure(
 #
 # ## Into a real model
 #
-# SmolLM2-135M is a small, trained language model with LLaMA's architecture. The next cell fetches it
-# from the Hugging Face Hub. If it cannot, it makes a tiny Llama with random weights and says so.
+# SmolLM2-135M is a small, trained language model with LLaMA's architecture. The next cell fetches
+# it from the Hugging Face Hub. If it cannot, it makes a tiny Llama with random weights and says so.
 # Every step below works with either, but only the real one writes English.
+#
+# The set-up cell does not install `transformers`. If you lack it, run `%pip install transformers`
+# first.
 
 # %% tags=["nbval-ignore-output"]
 import huggingface_hub
@@ -396,7 +399,7 @@ model = model.to(DEVICE)
 # ### Exercise 3: find the bug
 #
 # This function is meant to replace that second line. Its author tried it on `torch.randn`, and it
-# matched. Here it is on a small layer, with inputs of three sizes.
+# matched. Here it is on a small layer, with large, ordinary and small values.
 
 
 # %%
@@ -418,7 +421,7 @@ with torch.no_grad():
 # Write the corrected function. `layer_ffn(x, layer)` returns what the second line above computes.
 #
 # - `x` has shape `(..., H)`, and the dtype of the weights. The activation is SiLU.
-# - Use `ft.ffn`. It must be right for any model's layer, and for values of any size.
+# - Use `ft.ffn`. It must be right for any model's layer, however large or small the values.
 # - The checker's `layer` has the weights and settings of a real one, but its parts cannot be called.
 
 
@@ -437,8 +440,8 @@ ft.course.check("layer_ffn", layer_ffn)
 # %% [markdown]
 # <details><summary>Hint 1</summary>
 #
-# RMSNorm is meant to remove the size of its input. Which part of its formula does not go along with
-# that?
+# RMSNorm is meant to remove the scale of its input. Which part of its formula does not go along
+# with that?
 #
 # </details>
 #

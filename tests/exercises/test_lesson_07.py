@@ -40,14 +40,17 @@ def gated_kernel(
         h = tl.load(h_ptr + rows * K + ks[None, :], mask=(rows < M) & (ks[None, :] < K), other=0.0)
         offs, mask = ks[:, None] * N + cols, (ks[:, None] < K) & (cols < N)
         w_gate = tl.load(w_gate_ptr + offs, mask=mask, other=0.0)
-        gate += tl.dot(h, w_gate)
+        gate = tl.dot(h, w_gate) if BUG == "no +=" else gate + tl.dot(h, w_gate)
         if not UP_IS_GIVEN:
             w_up = tl.load(other_ptr + offs, mask=mask, other=0.0)
             up += tl.dot(h, w_gate if BUG == "one weight" else w_up)
             if BUG == "every turn":
                 turns += gating(tl.dot(h, w_gate), tl.dot(h, w_up), BUG)
     if UP_IS_GIVEN:
-        up = tl.load(other_ptr + rows * N + cols, mask=cols < N if BUG == "half a mask" else inside)
+        up_rows = rows * 0 if BUG == "one row of up" else rows
+        up = tl.load(
+            other_ptr + up_rows * N + cols, mask=cols < N if BUG == "half a mask" else inside
+        )
     out = turns if BUG == "every turn" else gating(gate, up.to(tl.float32), BUG)
     tl.store(out_ptr + rows * N + cols, out, mask=inside)
 
@@ -67,6 +70,8 @@ def one_product(h, w_gate, up, bug=""):
 def block(x, w_norm, w_gate, w_up, w_down, eps, bug=""):
     h = ft.rmsnorm(x, w_norm) if bug == "default eps" else ft.rmsnorm(x, w_norm, eps)
     gated = two_products(x if bug == "products of x" else h, w_gate, w_up, bug)
+    if bug == "gate of x":
+        gated = one_product(x, w_gate, ft.matmul(h, w_up))
     if bug == "added by PyTorch":
         return x + ft.matmul(gated, w_down)
     residual = {"no residual": None, "adds h": h}.get(bug, x)
@@ -104,6 +109,7 @@ def test_a_right_answer_passes(name, function):
         ("ffn_in_seven", block, "no residual", "residual-forgotten"),
         ("ffn_in_seven", block, "adds h", "residual-from-h"),
         ("ffn_in_seven", block, "products of x", "norm-skipped"),
+        ("ffn_in_seven", block, "gate of x", "norm-skipped"),
         ("ffn_in_seven", block, "default eps", "eps-hard-coded"),
         ("ffn_in_seven", block, "swapped", "gate-up-swapped"),
         ("ffn_in_seven", block, "sigmoid alone", "wrong-activation"),
@@ -112,6 +118,8 @@ def test_a_right_answer_passes(name, function):
         ("gate_with_epilogue", one_product, "sigmoid alone", "wrong-activation"),
         ("gate_with_epilogue", one_product, "no up", "up-forgotten"),
         ("gate_with_epilogue", one_product, "half a mask", "load-out-of-bounds"),
+        ("gate_with_epilogue", one_product, "one row of up", "up-loaded-as-bias"),
+        ("gated_product", two_products, "no +=", "accumulator-overwritten"),
         ("gated_product", two_products, "swapped", "gate-up-swapped"),
         ("gated_product", two_products, "outside", "activation-after-multiply"),
         ("gated_product", two_products, "one weight", "gate-used-twice"),

@@ -60,6 +60,8 @@ def row_kernel(
     out = weights if BUG == "no division" else weights / total
     if BUG == "mask last":
         out = tl.where(mask == 0, out, 0.0)
+    if BUG == "stores the kept":
+        inside &= mask == 0
     tl.store(out_ptr + row * n + cols, out, mask=inside)
 
 
@@ -91,12 +93,16 @@ def online_kernel(
         shift = raised if BUG == "no guard" else tl.where(raised == float("-inf"), 0.0, raised)
         if BUG == "rescale backwards":
             total *= tl.exp(tl.where(total > 0, shift - maximum, 0.0))
+        elif BUG == "half a guard":
+            total *= tl.exp(maximum - raised)
         elif BUG != "no rescale":
             total *= tl.exp(maximum - shift)
         total += tl.sum(tl.exp(scores - shift), axis=0)
         if BUG == "total in x's dtype":
             total = total.to(x_ptr.dtype.element_ty).to(tl.float32)
-        maximum = raised
+        maximum = shift if BUG == "carries the shift" else raised
+    if BUG == "half a guard":
+        total = tl.where(total > 0, total, float("inf"))
     if BUG != "divide by 0":
         total = tl.where(total == 0, 1.0, total)
     for start in range(0, n, BLOCK):
@@ -182,6 +188,9 @@ def test_a_row_with_nothing_kept_is_not_asked_of_masked_softmax():
         ("causal_softmax", by_rows, "max first", "max-before-mask"),
         ("causal_softmax", by_rows, "no max", "max-not-subtracted"),
         ("causal_softmax", by_rows, "dropped are 0", "mask-multiplied"),
+        ("causal_softmax", by_rows, "stores the kept", "dropped-not-written"),
+        ("chunked_softmax", online, "half a guard", "nothing-kept-in-chunk"),
+        ("chunked_softmax", online, "carries the shift", "max-stuck-at-zero"),
         ("chunked_softmax", online, "no rescale", "total-not-rescaled"),
         ("chunked_softmax", online, "rescale backwards", "total-not-rescaled"),
         ("chunked_softmax", online, "chunk's own max", "max-not-carried"),

@@ -70,7 +70,7 @@ def dw_kernel(grad_ptr, x_ptr, rstd_ptr, dw_ptr, m, n, BUG: tl.constexpr, BLOCK:
     share = tl.load(grad_ptr + row * n + cols, mask=cols < n).to(tl.float32)
     share *= tl.load(x_ptr + row * n + cols, mask=cols < n)
     if BUG != "no rstd":
-        share *= tl.load(rstd_ptr + row)
+        share *= tl.load(rstd_ptr if BUG == "first rstd" else rstd_ptr + row)
     if BUG == "mean":
         share /= m
     if BUG == "load and store":
@@ -158,6 +158,7 @@ def test_a_right_answer_passes(function):
         (rmsnorm_dw, "store", "dw-not-summed"),
         (rmsnorm_dw, "mean", "dw-averaged"),
         (rmsnorm_dw, "no rstd", "factor-r-missing"),
+        (rmsnorm_dw, "first rstd", "wrong-rstd-row"),
         (rmsnorm_dw, "empty", "dw-not-zeroed"),
         (rmsnorm_dw, "no fp32", "half-precision-accumulator"),
         (with_gradients, "no apply", "not-in-graph"),

@@ -101,9 +101,10 @@ def _total_is_stale(attempt: Attempt) -> bool:
     """Too large a total, which comes right when the row's maximum is in its first place."""
     x, mask = attempt.args[:2]
     order = (x + mask).argsort(-1, descending=True)
+    sums = attempt.output.double().sum(-1)[attempt.wrong.any(-1)]
     return (
         _is_scaled(attempt)
-        and bool((attempt.output.double().sum(-1)[attempt.wrong.any(-1)] < 1).all())
+        and bool(((sums > 0) & (sums < 1)).all())
         and _passes_with(attempt, x.gather(-1, order), mask.gather(-1, order))
     )
 
@@ -121,14 +122,27 @@ def _nan_in_empty_rows(attempt: Attempt) -> bool:
     return torch.equal(attempt.wrong.any(-1), empty) and bool(attempt.output[empty].isnan().all())
 
 
-def _nan_after_padding(attempt: Attempt) -> bool:
+def _lost_after_padding(attempt: Attempt) -> bool:
+    """Rows of NaN, or of the zeros that a guard makes of it, which a finite mask would cure."""
     x, mask = attempt.args[:2]
     wrong_rows = attempt.wrong.any(-1)
     return (
-        bool(attempt.output[wrong_rows].isnan().all())
+        not attempt.output[wrong_rows].nan_to_num(0.0, 0.0).any()
         and bool(mask[wrong_rows].isneginf().any(-1).all())
         and _passes_with(attempt, x, mask.clamp(min=-1e4))
     )
+
+
+def _maximum_sticks_at_zero(attempt: Attempt) -> bool:
+    x = attempt.args[0]
+    return (
+        bool(x.max() < -100) and _lost_after_padding(attempt) and _passes_with(attempt, x - x.max())
+    )
+
+
+def _dropped_are_unwritten(attempt: Attempt) -> bool:
+    dropped = _mask(attempt).isneginf()
+    return bool(dropped.any()) and torch.equal(attempt.unwritten, dropped)
 
 
 def _keeps(*rules: Callable[[Tensor, Tensor], Tensor]) -> Callable[[Attempt], bool]:
@@ -235,9 +249,22 @@ _MAX_FORGOTTEN = _arithmetic(
 )
 _EMPTY_CHUNK = _arithmetic(
     "nothing-kept-in-chunk",
-    "A chunk with nothing kept gives NaN: the running maximum is still -inf, and is subtracted.",
-    "-inf minus -inf is NaN. While nothing has been kept, what else could you subtract?",
-    _nan_after_padding,
+    "A chunk with nothing kept makes the total NaN: a maximum that is still -inf is subtracted.",
+    "-inf minus -inf is NaN. While nothing has been kept, what else could you subtract? "
+    "The update has two subtractions.",
+    _lost_after_padding,
+)
+_STUCK_AT_ZERO = _arithmetic(
+    "max-stuck-at-zero",
+    "A chunk with nothing kept leaves the running maximum at 0, so very negative scores underflow.",
+    "What you subtract and what you carry to the next turn need not be the same number.",
+    _maximum_sticks_at_zero,
+)
+_DROPPED_UNWRITTEN = Mistake(
+    "dropped-not-written",
+    "The dropped places are never written, and they should hold 0.",
+    "A new tensor is not full of zeros. Which lanes does your store's `mask=` leave out?",
+    _dropped_are_unwritten,
 )
 _EMPTY_ROW = _arithmetic(
     "nothing-kept-in-row",
@@ -270,5 +297,7 @@ MASKED_MISTAKES = [
     *_ANY_MASK, _MASK_AS_FLAGS, _WRONG_MASK_ROW, *STABLE_MISTAKES,
     _NOT_RESCALED, _MAX_FORGOTTEN, _EMPTY_CHUNK,
 ]  # fmt: skip
-CAUSAL_MISTAKES = [_OFF_BY_ONE, _TRANSPOSED, _FLAT_ROW, *_ANY_MASK, *STABLE_MISTAKES]
-CHUNKED_MISTAKES = [_EMPTY_ROW, *MASKED_MISTAKES]
+CAUSAL_MISTAKES = [
+    _DROPPED_UNWRITTEN, _OFF_BY_ONE, _TRANSPOSED, _FLAT_ROW, *_ANY_MASK, *STABLE_MISTAKES,
+]  # fmt: skip
+CHUNKED_MISTAKES = [_EMPTY_ROW, _STUCK_AT_ZERO, *MASKED_MISTAKES]

@@ -225,6 +225,12 @@ DW_MISTAKES = [
         _gives(lambda grad, x, rstd: (grad * x).sum(0)),
     ),
     Mistake(
+        "wrong-rstd-row",
+        "Every row is scaled by the first row's rstd, and not by its own.",
+        "`rstd` holds one number for each row. What moves its pointer on?",
+        _gives(lambda grad, x, rstd: (grad * x * rstd[0]).sum(0)),
+    ),
+    Mistake(
         "dw-not-zeroed",
         "The sums are added to memory that was never set to zero.",
         "What does torch.empty hold?",

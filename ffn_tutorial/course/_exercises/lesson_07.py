@@ -15,6 +15,7 @@ from ._gating_mistakes import Combine, wiring_mistakes, wrong_activation
 
 Sizes = tuple[int, int, int]  # tokens, hidden width, intermediate width
 
+_BLOCKS = (16, 32, 64, 128, 256)
 _SHAPES: list[tuple[str, Sizes, torch.dtype]] = [
     ("less than one tile", (3, 20, 28), torch.float16),
     ("several tiles, with ragged edges", (131, 70, 75), torch.float16),
@@ -76,10 +77,21 @@ def _with_normalised_residual(x: Tensor, w_norm: Tensor, *rest: Any) -> Tensor:
     return _without_residual(x, w_norm, *rest) + reference.rmsnorm(x, w_norm, rest[-1])
 
 
-def _without_norm(
-    x: Tensor, w_norm: Tensor, w_gate: Tensor, w_up: Tensor, w_down: Tensor, eps: float
-) -> Tensor:
-    return x + _with_both_weights(_swiglu, x, w_gate, w_up) @ w_down
+def _skips_the_norm(attempt: Attempt) -> bool:
+    x, w_norm, w_gate, w_up, w_down = (tensor.double() for tensor in attempt.args[:5])
+    h = reference.rmsnorm(x, w_norm, attempt.args[5])
+    outcomes = [x + _swiglu(a @ w_gate, b @ w_up) @ w_down for a, b in ((x, x), (x, h), (h, x))]
+    return any(attempt.looks_like(lambda *_, out=out: out) for out in outcomes)
+
+
+def _keeps_only_the_last_turn(attempt: Attempt) -> bool:
+    h, w_gate, w_up = (x.double() for x in attempt.args)
+    gate, up = h @ w_gate, h @ w_up
+    outcomes = []
+    for start in {(len(w_up) - 1) // block * block for block in _BLOCKS}:
+        last_gate, last_up = (h[:, start:] @ w[start:] for w in (w_gate, w_up))
+        outcomes += [_swiglu(last_gate, up), _swiglu(gate, last_up), _swiglu(last_gate, last_up)]
+    return any(attempt.looks_like(lambda *_, out=out: out) for out in outcomes)
 
 
 def _gates_each_turn(attempt: Attempt) -> bool:
@@ -90,7 +102,7 @@ def _gates_each_turn(attempt: Attempt) -> bool:
 
         return formula
 
-    return any(attempt.looks_like(by_turns(block)) for block in (16, 32, 64, 128, 256))
+    return any(attempt.looks_like(by_turns(block)) for block in _BLOCKS)
 
 
 FFN_IN_SEVEN = Exercise(
@@ -113,9 +125,9 @@ FFN_IN_SEVEN = Exercise(
         ),
         Mistake(
             "norm-skipped",
-            "The gate and up products are taken of x itself, and not of the normalised h.",
+            "The gate or the up product is taken of x itself, and not of the normalised h.",
             "Which lines use the result of the norm?",
-            lambda attempt: attempt.looks_like(_without_norm),
+            _skips_the_norm,
         ),
         Mistake(
             "eps-hard-coded",
@@ -137,7 +149,16 @@ GATE_WITH_EPILOGUE = Exercise(
     ("h", "w_gate", "up"),
     lambda *args: _with_up_given(_swiglu, *args),
     cases=_cases(lambda m, k, n: (torch.randn(m, k), _weight(k, n), torch.randn(m, n))),
-    mistakes=[*wiring_mistakes(_with_up_given), wrong_activation(_with_up_given, "SiLU")],
+    mistakes=[
+        *wiring_mistakes(_with_up_given),
+        wrong_activation(_with_up_given, "SiLU"),
+        Mistake(
+            "up-loaded-as-bias",
+            "`up` is loaded like a bias: its first row is used for every row of the output.",
+            "What shape does `up` have? Compare the offsets of your load with those of your store.",
+            lambda attempt: attempt.looks_like(lambda h, w_gate, up: _swiglu(h @ w_gate, up[0])),
+        ),
+    ],
     max_launches=1,
     has_products=True,
     roundings=3,
@@ -156,6 +177,12 @@ GATED_PRODUCT = Exercise(
             "SiLU and the multiplication are applied inside the K loop, to partial sums.",
             "silu(a + b) is not silu(a) + silu(b). When is an element of gate complete?",
             _gates_each_turn,
+        ),
+        Mistake(
+            "accumulator-overwritten",
+            "An accumulator is overwritten on each turn of the K loop: only the last block counts.",
+            "What should each of the two accumulators hold after two turns?",
+            _keeps_only_the_last_turn,
         ),
     ],
     max_launches=1,

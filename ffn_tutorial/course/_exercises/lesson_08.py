@@ -50,6 +50,11 @@ def _left_padded(cols: int, padding: int) -> _Pair:
     return _scores(2, cols) + torch.linspace(0, 4, cols).round(), mask
 
 
+def _low_after_padding() -> _Pair:
+    x, mask = _left_padded(53, 20)
+    return torch.full_like(x, -200.0), mask
+
+
 def _with_empty_row() -> _Pair:
     x, mask = _left_padded(40, 0)
     mask[1] = -torch.inf
@@ -130,6 +135,9 @@ CHUNKED_SOFTMAX = Exercise(
             lambda: (_scores(2, 37) - 200 * (torch.arange(37) >= 16), torch.zeros(2, 37), 16),
         ),
         Case("a first chunk with nothing kept", lambda: (*_left_padded(53, 20), 16)),
+        Case(
+            "nothing kept at first, then very negative scores", lambda: (*_low_after_padding(), 16)
+        ),
         Case("a row with nothing kept", lambda: (*_with_empty_row(), 16)),
         Case("a very wide fp16 row", lambda: (*_wide_row(), 8192)),
     ],
