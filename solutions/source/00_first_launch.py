@@ -145,7 +145,8 @@ print(double(torch.arange(12.0, device=DEVICE)).tolist())
 # and launches. Everything in this course is such a pair.
 #
 # `trace` runs a launcher and draws what each program touches. **Move the slider** to go from one
-# program to the next. (Nothing is masked or out of bounds yet. Lesson 01 explains both.)
+# program to the next. It opens on the last one. (Pictures and reports also speak of masks, which
+# come in lesson 01, and of strides and steps, which come in lesson 02. You need none of them yet.)
 
 # %%
 ft.course.pictures.trace(double, torch.arange(12.0))
@@ -222,7 +223,8 @@ ft.course.check("square_blocks", square_blocks)
 # Exercise 1, and must be left unchanged.
 #
 # A kernel cannot ask a pointer for its tensor's length. So the length comes in as one more
-# argument, `n`. Plain Python numbers can be passed to a kernel as they are.
+# argument, `n`. Plain Python numbers can be passed to a kernel as they are. Choose a block size
+# that divides 1024, so that the blocks cover `x` exactly.
 #
 # <details><summary>Hint 1</summary>
 #

@@ -182,7 +182,7 @@ def add_blocks_kernel(x_ptr, out_ptr, n, BLOCK: tl.constexpr):
     for start in range(0, n, BLOCK):
         acc += tl.load(x_ptrs, mask=start + offs < n, other=0.0)
         x_ptrs += BLOCK  # every pointer moves on by one block
-    tl.store(out_ptr + offs, acc)
+    tl.store(out_ptr + offs, acc.to(out_ptr.dtype.element_ty))
 
 
 def add_blocks(x: torch.Tensor) -> torch.Tensor:
@@ -202,11 +202,14 @@ ft.course.pictures.trace(add_blocks, torch.arange(10.0))
 #   through a loop.
 # - The loop's bound, `n`, may be an ordinary argument.
 # - The mask changes from turn to turn. The masked lanes go into the sum, so they need `other=0.0`.
+# - `out_ptr.dtype.element_ty` is the dtype that a pointer points to. Converting to it is optional
+#   here, because `tl.store` would do that anyway.
 #
 # One more tool: **`tl.dot(a, b)`** multiplies a `(BLOCK_M, BLOCK_K)` block by a
 # `(BLOCK_K, BLOCK_N)` block. Keep all three sizes at 16 or more. On a recent GPU it runs on the
 # **tensor cores**, units that do nothing but multiply small matrices. The two blocks must share a
-# dtype, and the result is fp32 even when they are fp16. Keep the accumulator in fp32 as well.
+# dtype, and the result is fp32 even when they are fp16. Keep the accumulator in fp32 as well:
+# adding that result to a half-precision one would change its dtype inside the loop.
 #
 # ### Exercise 2: one tile
 #
@@ -374,8 +377,7 @@ ft.course.pictures.trace(matmul, torch.randn(100, 80), torch.randn(80, 150))
 # ### Exercise 4: find the bug
 #
 # This matmul is written a little differently: it works out its pointers afresh on each turn, which
-# is fine. It also uses `c_ptr.dtype.element_ty`, which is the dtype that a pointer points to. It
-# stays in bounds, and it passed all of its author's tests, which were in fp32.
+# is fine. It stays in bounds, and it passed all of its author's tests.
 
 
 # %%
@@ -547,6 +549,7 @@ ft.course.show_source(finished.matmul_kernel)
 #
 # - `grouped_tile` chooses which tile each program makes. That is lesson 03.
 # - After the loop, it can add a bias, apply an activation and add a residual. That is lesson 04.
+# - `do_not_specialize` and `M_MULTIPLE` are notes to the compiler, and change no result.
 # - Its offsets are 64-bit, for matrices of more than $2^{31}$ elements.
 # - Its `dot` is a thin wrapper round `tl.dot`. Given `acc` as a third argument, `tl.dot` adds the
 #   product to it. `PRECISION` allows TF32 only where PyTorch's own setting does.

@@ -46,7 +46,7 @@ def launcher(how, block=128, extra_programs=0):
         ("square_blocks", launcher("no store"), "output-not-written"),
         ("square_blocks", launcher("square", block=100), "block-not-power-of-2"),
         ("square_blocks", launcher("square", extra_programs=-1), "output-not-written"),
-        ("square_blocks", launcher("square", extra_programs=1), "load-out-of-bounds"),
+        ("square_blocks", launcher("square", extra_programs=1), "offsets-out-of-bounds"),
         ("reverse_vector", launcher("reverse", block=16), None),
         ("reverse_vector", launcher("reverse from n"), "off-by-one"),
         ("reverse_vector", launcher("reverse each block"), "reversed-within-blocks"),

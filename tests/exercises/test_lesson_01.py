@@ -139,6 +139,7 @@ def neighbour_kernel(x_ptr, out_ptr, n, HOW: tl.constexpr, BLOCK: tl.constexpr):
         ("-inf", None),
         ("clamped", None),
         ("0", "wrong-other"),
+        ("-1e9", "wrong-other"),
         ("inf", "wrong-other"),
         ("no other", "wrong-other"),
         ("one mask", "load-before-start"),

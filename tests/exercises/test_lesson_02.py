@@ -18,9 +18,11 @@ def tiled_kernel(
     ks = tl.arange(0, BLOCK_K)
     a_ptrs = a_ptr + rows * stride_am + ks[None, :] * stride_ak
     b_ptrs = b_ptr + ks[:, None] * stride_bk + cols * stride_bn
-    if BUG == "fp16 sum":
+    if BUG == "fp16 sum" or BUG == "fp16 out_dtype":
         acc = tl.zeros((SIDE, SIDE), tl.float16)
-    elif BUG == "sum in the output's dtype":
+    elif BUG == "bf16 sum":
+        acc = tl.zeros((SIDE, SIDE), tl.bfloat16)
+    elif BUG == "sum in the output's dtype" or BUG == "narrow sum given to dot":
         acc = tl.zeros((SIDE, SIDE), c_ptr.dtype.element_ty)
     else:
         acc = tl.zeros((SIDE, SIDE), tl.float32)
@@ -41,6 +43,10 @@ def tiled_kernel(
             a, b = tl.load(a_ptrs, in_a, other=0.0), tl.load(b_ptrs, in_b, other=0.0)
         if BUG == "overwrite":
             acc = tl.dot(a, b)
+        elif BUG == "fp16 out_dtype":
+            acc = tl.dot(a, b, acc, out_dtype=tl.float16)
+        elif BUG == "narrow sum given to dot":
+            acc = tl.dot(a, b, acc)
         elif BUG == "star":
             acc += a * b
         else:
@@ -135,6 +141,9 @@ def test_correct_matmuls_pass(name, answer):
         ("b steps along N", "wrong-k-step"),
         ("fp16 sum", "half-precision-accumulator"),
         ("sum in the output's dtype", "half-precision-accumulator"),
+        ("bf16 sum", "half-precision-accumulator"),
+        ("fp16 out_dtype", "half-precision-accumulator"),
+        ("narrow sum given to dot", "half-precision-accumulator"),
         ("stored as fp16", "rounded-to-half"),
     ],
 )

@@ -5,7 +5,9 @@ one way only. Probes hold small whole numbers, whose products and sums no dtype 
 """
 
 import functools
+import traceback
 from collections.abc import Iterator
+from dataclasses import replace
 
 import torch
 from torch import Tensor
@@ -18,11 +20,11 @@ _BLOCKS = (8, 16, 32, 64, 128, 256)
 _SIDE, _WHOLE_K, _RAGGED_K = 16, 256, 251
 
 
-def cancelling_factors(dtype: torch.dtype, large: float = 128.0) -> tuple[Tensor, Tensor]:
-    """Each sum starts with large² and ends with −large². Only fp32 keeps the terms between."""
+def cancelling_factors(dtype: torch.dtype) -> tuple[Tensor, Tensor]:
+    """Each sum starts with 128² and ends with −128². Only fp32 keeps the terms between."""
     a = torch.randint(0, 2, (_SIDE, 512)) / 8
     b = torch.randint(1, 3, (512, _SIDE)) / 16
-    a[:, 0], b[0], a[:, -1], b[-1] = large, large, large, -large
+    a[:, 0], b[0], a[:, -1], b[-1] = 128, 128, 128, -128
     return a.to(dtype), b.to(dtype)
 
 
@@ -94,13 +96,36 @@ def _padding_is_not_zero(attempt: Attempt) -> bool:
     return bool(not excess.isfinite().any() or excess.std() < 0.01 * excess.abs().mean())
 
 
+def _one_term_factors(dtype: torch.dtype) -> tuple[Tensor, Tensor]:
+    """Each sum has one term that is not zero, so even a bf16 accumulator gets it right."""
+    a = torch.eye(512)[torch.linspace(0, 511, _SIDE).long()]
+    return a.to(dtype), torch.randint(1, 100, (512, _SIDE)).to(dtype)
+
+
 def _loses_small_terms(attempt: Attempt) -> bool:
     if attempt.strays or attempt.unwritten.any():
         return False
-    dtype = attempt.args[0].dtype
-    with_large = attempt.retry(*cancelling_factors(dtype))
-    without = attempt.retry(*cancelling_factors(dtype, large=0.0))
-    return without.values_are_right and not with_large.values_are_right
+    # In fp16 too, because tl.dot's out_dtype=tl.float16 gives nonsense on fp32 factors.
+    for dtype in dict.fromkeys([attempt.args[0].dtype, torch.float16]):
+        if attempt.retry(*_one_term_factors(dtype)).values_are_right:
+            probe = attempt.retry(*cancelling_factors(dtype))
+            # Rounding the finished sum once, even to bf16, stays within this.
+            return probe.has_right_shapes and not torch.allclose(
+                probe.output.double(), probe.expected[0], rtol=0.01
+            )
+    return False
+
+
+def _dot_refuses_the_accumulator(attempt: Attempt) -> bool:
+    """Triton's assertion has no message, so look at what tl.dot was given."""
+    error = attempt.error
+    while error is not None and error.__cause__ is not None:
+        error = error.__cause__
+    if error is None or (str(error) and "out_dtype" not in str(error)):
+        return False
+    frames = [frame for frame, _ in traceback.walk_tb(error.__traceback__)]
+    given = [frame.f_locals.get("acc") for frame in frames if frame.f_code.co_name == "dot"]
+    return any(str(getattr(acc, "dtype", "")) in ("fp16", "bf16") for acc in given)
 
 
 def _rounded_to_half(attempt: Attempt) -> bool:
@@ -110,6 +135,13 @@ def _rounded_to_half(attempt: Attempt) -> bool:
     near = (got - want).abs().max() < 4 * torch.finfo(torch.float16).eps * want.abs().max()
     return bool(near) and torch.equal(got, got.half().float())
 
+
+_HALF_ACCUMULATOR = Mistake(
+    "half-precision-accumulator",
+    "The accumulator, or a product added to it, is in half precision, so small terms are lost.",
+    "Follow the dtype of the running sum through the loop. When does it have to be narrowed?",
+    _loses_small_terms,
+)
 
 K_LOOP_MISTAKES = [
     Mistake(
@@ -143,11 +175,12 @@ K_LOOP_MISTAKES = [
         "K runs across a and down b. How far apart in memory are two neighbours along K in each?",
         _steps_off_k,
     ),
-    Mistake(
-        "half-precision-accumulator",
-        "The accumulator is kept in half precision, so a large running sum swallows small terms.",
-        "Follow the dtype of the running sum through the loop. When does it have to be narrowed?",
-        _loses_small_terms,
+    _HALF_ACCUMULATOR,
+    replace(
+        _HALF_ACCUMULATOR,
+        sentence="The accumulator is in half precision, and tl.dot cannot add its product to it.",
+        shows_in=_dot_refuses_the_accumulator,
+        raises=True,
     ),
     Mistake(
         "rounded-to-half",

@@ -32,7 +32,17 @@ _UNCHANGED = Mistake(
     lambda attempt: attempt.looks_like(Tensor.clone),
 )
 
-SQUARE_BLOCKS = Exercise("square_blocks", ("x",), torch.square, _WHOLE_BLOCKS, [_UNCHANGED])
+# The general hint for a stray address asks for a mask, which this lesson neither has nor needs.
+_STRAYS = Mistake(
+    "offsets-out-of-bounds",
+    "Some offsets are out of bounds: they point outside the tensor.",
+    "Write down the offsets of the first program and of the last. Do they run from 0 to n - 1?",
+    lambda attempt: bool(attempt.strays),
+)
+
+SQUARE_BLOCKS = Exercise(
+    "square_blocks", ("x",), torch.square, _WHOLE_BLOCKS, [_UNCHANGED, _STRAYS]
+)
 
 REVERSE_VECTOR = Exercise(
     "reverse_vector",
@@ -54,10 +64,11 @@ REVERSE_VECTOR = Exercise(
             "What is the offset of the last element of a vector of n?",
             _mirrored_one_too_far,
         ),
+        _STRAYS,
     ],
 )
 
-NEGATE_BLOCKS = Exercise("negate_blocks", ("x",), torch.neg, _WHOLE_BLOCKS, [_UNCHANGED])
+NEGATE_BLOCKS = Exercise("negate_blocks", ("x",), torch.neg, _WHOLE_BLOCKS, [_UNCHANGED, _STRAYS])
 
 CHAIN_BYTES = Exercise(
     "chain_bytes",

@@ -93,7 +93,11 @@ NEIGHBOUR_MAX = Exercise(
     "neighbour_max",
     ("x",),
     _neighbour_max,
-    _lengths(_negative_first)[:-1],
+    [
+        *_lengths(_negative_first)[:-1],
+        # A case of its own: a value this large widens the tolerance of all the others.
+        Case("a very negative first element", lambda: (torch.tensor([-1e38, 1.0]),)),
+    ],
     mistakes=[
         *_MASK_MISTAKES,
         Mistake(
@@ -105,7 +109,8 @@ NEIGHBOUR_MAX = Exercise(
         Mistake(
             "load-before-start",
             "A load is out of bounds: it reads the place before the first element.",
-            "A mask can have two conditions. Which offset does lane 0 of program 0 load here?",
+            "Which offset does lane 0 of program 0 load here? A mask can have two conditions, "
+            "each in its own brackets: (...) & (...).",
             lambda attempt: any(-1 in a.offsets[a.outside] for a in attempt.strays[:1]),
         ),
     ],
