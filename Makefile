@@ -25,7 +25,7 @@ lab: $(READY)
 
 test: $(READY)
 	@echo "==> Running the tests and every solution notebook, $(JOBS) at a time"
-	$(PYTHON) -m pytest --nbval -n $(JOBS) --dist loadgroup $(ARGS)
+	OMP_NUM_THREADS=1 $(PYTHON) -m pytest --nbval -n $(JOBS) --dist loadgroup $(ARGS)
 
 lint:
 	@$(MAKE) --no-print-directory env EXTRA=dev

@@ -40,8 +40,10 @@ def _write(rows: list[Row], folder: Path) -> None:
             )
 
 
-def _time_all(keys: Iterable[str], quick: bool, folder: Path | None) -> list[Row]:
+def _time_all(keys: Iterable[str], quick: bool, folder: Path | None) -> tuple[list[Row], bool]:
+    """The rows, and whether none went wrong."""
     rows: list[Row] = []
+    failed = False
     for key in (progress := tqdm(keys, unit="row", disable=None)):
         progress.set_description(key)
         try:
@@ -50,9 +52,12 @@ def _time_all(keys: Iterable[str], quick: bool, folder: Path | None) -> list[Row
             progress.write(f"{key}: not timed, because it does not fit in this GPU's memory")
         except ModuleNotFoundError as error:
             progress.write(f"{key}: not timed, because {error.name} is not installed")
+        except Exception as error:  # the rows after it can still be timed
+            progress.write(f"{key}: FAILED, {type(error).__name__}: {error}")
+            failed = True
         if folder:  # an interrupted run keeps what it has
             _results.save(rows, folder / "results.json", overwrite=True)
-    return rows
+    return rows, not failed
 
 
 def bench(
@@ -66,6 +71,7 @@ def bench(
         if folder and (folder / name).exists():
             raise FileExistsError(errno.EEXIST, "exists", str(folder / name))
 
+    sound = True
     if load or not torch.cuda.is_available() or choose_device().type != "cuda":
         if not load:
             print("No GPU is in use here, so nothing was timed. This is the RECORDED run.\n")
@@ -81,10 +87,10 @@ def bench(
         chosen = [
             k for k in WORKLOADS if (_is_chosen(k, ops) if ops else not k.startswith("sweep/"))
         ]
-        rows = _time_all(chosen, quick, folder)
+        rows, sound = _time_all(chosen, quick, folder)
     print(_tables.report(rows))
     print("A ratio is the fastest peer's time over ours. ± is half the range of the rounds.")
     if folder:
         _write(rows, folder)
         print(f"Wrote JSON, tables and plots to {folder}")
-    return True
+    return sound

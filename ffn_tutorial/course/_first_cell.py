@@ -24,7 +24,9 @@ importlib.invalidate_caches()
 
 """
 
-_ADDRESS = re.compile(r"(?P<base>(?:https?|file)://[\w./:~%+-]+?)/?(?:@(?P<ref>[\w./-]+))?")
+_ADDRESS = re.compile(
+    r"(?P<base>(?:https?://[\w.-]+(?::\d+)?|file://)/[\w./~%+-]+?)/?(?:@(?P<ref>[\w./-]+))?"
+)
 _GITHUB = re.compile(r"https://github\.com/(?P<repo>[\w.-]+/[\w.-]+?)(?:\.git)?")
 
 

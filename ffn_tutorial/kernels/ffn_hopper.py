@@ -92,8 +92,7 @@ def hopper_gated_kernel(
     """Full tiles up to column wide_n, and tiles half as wide after it, as in the plain product."""
     if PDL:
         gdc_wait()
-        if PDL == 2:
-            gdc_launch_dependents()
+        gdc_launch_dependents()
     TILES(
         h_desc, w_desc, out_desc, gate_desc, up_desc, tl.program_id(0), M, 0, wide_n, K,
         GATE, ACTIVATION, FLATTEN, BLOCK_M, BLOCK_N, BLOCK_K,
@@ -152,6 +151,6 @@ def launch_hopper_gated(
         describe(out, tile.m, piece),
         *((None, None) if keep is None else (describe(x, tile.m, piece) for x in keep)),
         M, N, K, wide_n, gated_side_by_side if stacks else gated_in_turn, *constants,
-        num_warps=tile.warps, num_stages=tile.stages, launch_pdl=bool(gpu.has_pdl),
+        num_warps=tile.warps, num_stages=tile.stages, launch_pdl=gpu.has_pdl,
     )  # fmt: skip
     return out

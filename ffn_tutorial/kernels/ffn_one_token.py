@@ -30,8 +30,7 @@ def one_token_gated_kernel(
 ):  # fmt: skip
     if PDL:  # launched early: wait for the kernel before, then let the next one launch early too
         gdc_wait()
-        if PDL == 2:
-            gdc_launch_dependents()
+        gdc_launch_dependents()
     offs_n = tl.program_id(0) * BLOCK_N + tl.arange(0, BLOCK_N)
     gate = tl.zeros((BLOCK_N, BLOCK_K), tl.float32)
     up = tl.zeros((BLOCK_N, BLOCK_K), tl.float32)
@@ -89,12 +88,12 @@ def launch_one_token(
     one_token_gated_kernel[(cdiv(inner, block.rows),)](
         x, w_norm.contiguous(), w_gate, w_up, hidden, inner, width, w_gate.stride(1), w_up.stride(1),
         float(eps), ACTIVATION=activation, BLOCK_N=block.rows, BLOCK_K=block.cols, PDL=gpu.has_pdl,
-        num_warps=block.warps, launch_pdl=bool(gpu.has_pdl),
+        num_warps=block.warps, launch_pdl=gpu.has_pdl,
     )  # fmt: skip
     block = one_token_block(inner)
     one_token_down_kernel[(cdiv(width, block.rows),)](
         hidden, w_down, x, out, width, inner, w_down.stride(1),
         BLOCK_N=block.rows, BLOCK_K=block.cols, PDL=gpu.has_pdl,
-        num_warps=block.warps, launch_pdl=bool(gpu.has_pdl),
+        num_warps=block.warps, launch_pdl=gpu.has_pdl,
     )  # fmt: skip
     return out

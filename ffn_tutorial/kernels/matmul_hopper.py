@@ -59,8 +59,7 @@ def hopper_matmul_kernel(
 ):  # fmt: skip
     if PDL:  # launched early: wait for the kernel before, then let the next one launch early too
         gdc_wait()
-        if PDL == 2:
-            gdc_launch_dependents()
+        gdc_launch_dependents()
     product_tiles(
         a_desc, b_desc, c_desc, bias_ptr, residual_desc, tl.program_id(0), M, 0, wide_n, K,
         A_T, B_T, ACTIVATION, FLATTEN, BLOCK_M, BLOCK_N, BLOCK_K,
@@ -105,6 +104,6 @@ def launch_hopper_matmul(
         describe(b, tile.k, tile.n // 2) if wide_n < N else None, describe(out, tile.m, piece),
         None if bias is None else bias.contiguous(),
         None if residual is None else describe(residual, tile.m, piece), M, N, K, wide_n, *constants,
-        num_warps=tile.warps, num_stages=stages, launch_pdl=bool(gpu.has_pdl),
+        num_warps=tile.warps, num_stages=stages, launch_pdl=gpu.has_pdl,
     )  # fmt: skip
     return out

@@ -15,6 +15,8 @@ from .report import Finding
 def diagnose(attempt: Attempt) -> Finding | None:
     """What is wrong with the attempt, or None if nothing is."""
     if attempt.error is not None:
+        if finding := _known_mistake(attempt):
+            return finding
         explained = explain_error(attempt.error)
         refuses_views = _ignored_stride(attempt) if explained.cause == "error" else None
         return replace(refuses_views, line=explained.line) if refuses_views else explained
@@ -137,9 +139,12 @@ def _ignored_stride(attempt: Attempt) -> Finding | None:
     culprits = next(([i] for i in views if len(views) > 1 and passes_with_copies([i])), views)
     names = [attempt.exercise.parameters[i] for i in culprits]
     loads = [a for a in attempt.accesses if attempt.parameter_of(a.region) in names]
+    fault = "ignored"
+    if attempt.strays and all(stray.kind != "load" for stray in attempt.strays):
+        fault, loads = "wrong in a store", attempt.strays
     return Finding(
         "stride-ignored",
-        f"A stride is ignored: the result is right only when `{'` and `'.join(names)}` "
+        f"A stride is {fault}: the result is right only when `{'` and `'.join(names)}` "
         f"{'is' if len(names) == 1 else 'are'} contiguous.",
         "In a view, the next row or column is not where the shape suggests. What does .stride() "
         "say for this input, and for an output made with empty_like?",
@@ -149,7 +154,7 @@ def _ignored_stride(attempt: Attempt) -> Finding | None:
 
 def _known_mistake(attempt: Attempt) -> Finding | None:
     for mistake in attempt.exercise.mistakes:
-        if mistake.shows_in(attempt):
+        if mistake.raises == (attempt.error is not None) and mistake.shows_in(attempt):
             return Finding(mistake.cause, mistake.sentence, mistake.hint)
     return None
 

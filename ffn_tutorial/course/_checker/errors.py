@@ -42,7 +42,13 @@ def explain_error(error: BaseException) -> Finding:
     if isinstance(root, NotImplementedError) and lines and lines[-1] is not None:
         return Finding(NOT_WRITTEN, "Replace `raise NotImplementedError` with your code.")
 
-    line = str(next((line for line in reversed(lines) if line), ""))
+    # Inside a function of the package, the learner's line is the one that called it.
+    theirs = [
+        line
+        for line, (frame, _) in zip(lines, frames, strict=True)
+        if line and not frame.f_globals.get("__name__", "").startswith("ffn_tutorial.")
+    ]
+    line = str(theirs[-1]) if theirs else ""
     line = _line_that_did_not_compile(chain) or line
     message = getattr(root, "error_message", None) or str(root)
     evidence = f"{type(root).__name__}: {message}".strip()[:600]

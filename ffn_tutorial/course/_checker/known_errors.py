@@ -23,6 +23,12 @@ ANYWHERE = [
         "Walk through the data in a loop, one fixed-size block at a time.",
     ),
     (
+        r"Expected dtype \['fp32'.* got u?int|numpy data itemsize",
+        "needs-float",
+        "A maths function such as tl.sqrt was given an integer, and it takes only floats.",
+        "In a kernel, 2 and 2.0 have different types.",
+    ),
+    (
         r"Expected dtype \['fp32'",
         "needs-fp32",
         "A maths function such as tl.exp was given half-precision values, and it takes only fp32.",

@@ -5,6 +5,7 @@ it becomes an interpreted or a compiled kernel as that process requires.
 """
 
 import contextlib
+import dis
 import importlib
 import inspect
 import io
@@ -90,6 +91,18 @@ def _libdevice_name(function: Any) -> tuple[str, str] | None:
     return None
 
 
+def _names_in_class_bodies(code: types.CodeType) -> set[str]:
+    names = {op.argval for op in dis.get_instructions(code) if op.opname == "LOAD_NAME"}
+    inner = (constant for constant in code.co_consts if isinstance(constant, types.CodeType))
+    return names.union(*map(_names_in_class_bodies, inner))
+
+
+def _add_class_body_globals(function: Any, recipe: Any) -> None:
+    """cloudpickle leaves behind a global that only a class body reads, as an annotation does."""
+    for name in _names_in_class_bodies(function.__code__) & function.__globals__.keys():
+        recipe[2][1]["__globals__"][name] = function.__globals__[name]
+
+
 class _Packer(cloudpickle.Pickler):
     def __init__(self, file: io.BytesIO, undo: contextlib.ExitStack) -> None:
         super().__init__(file)
@@ -111,7 +124,10 @@ class _Packer(cloudpickle.Pickler):
             return self._reduce_kernel(value)
         elif type(value).__name__ == "ConstexprFunction":  # triton.cdiv is one
             return _import_by_name(value) or (_constexpr_function, (value.fn,))
-        return super().reducer_override(value)
+        recipe = super().reducer_override(value)
+        if isinstance(value, types.FunctionType) and recipe is not NotImplemented:
+            _add_class_body_globals(value, recipe)
+        return recipe
 
     def _send_by_value(self, module: types.ModuleType | None) -> None:
         """Importing a learner's module again would run it again, so send its functions whole."""

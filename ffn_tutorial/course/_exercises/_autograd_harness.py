@@ -93,9 +93,6 @@ def differentiate(
     build: Callable[..., Any], x: Tensor, weight: Tensor, eps: float, grad: Tensor
 ) -> Results:
     """Run both passes of the function that `build(forward, backward)` returns."""
-    # cloudpickle leaves behind a global that only a class body uses, as in a method's annotations.
-    for name, value in {"torch": torch, "Tensor": Tensor, "Any": Any}.items():
-        getattr(build, "__globals__", {}).setdefault(name, value)
     try:
         function = build(forward_launcher, backward_launcher(x, weight, eps))
         leaves = [tensor.clone().requires_grad_() for tensor in (x, weight)]

@@ -98,7 +98,7 @@ WITH_GRADIENTS = Exercise(
     both_passes,
     cases=WIRING_CASES,
     mistakes=mistakes_for(FAULTS),
-    call=harness(both_passes, differentiate),
+    call=harness(differentiate),
     needs_kernel=False,
 )
 

@@ -25,7 +25,7 @@ SWIGLU_FAKE = Exercise(
         Case("a single vector", lambda: (torch.randn(10),)),
     ],
     mistakes=mistakes_for(FAKE_FAULTS),
-    call=harness(reference.silu_and_mul, try_swiglu_fake),
+    call=harness(try_swiglu_fake),
     needs_kernel=False,
 )
 
@@ -35,7 +35,7 @@ REGISTER_RMSNORM = Exercise(
     both_passes,
     cases=WIRING_CASES,
     mistakes=mistakes_for(FAULTS | FAKE_FAULTS | OP_FAULTS),
-    call=harness(both_passes, try_rmsnorm_op),
+    call=harness(try_rmsnorm_op),
     needs_kernel=False,
 )
 
