@@ -59,6 +59,12 @@ ANYWHERE = [
         "Write down the shape of each operand, the mask included. [:, None] makes a column.",
     ),
     (
+        r"Loop-carried variable .* initial type .*(fp16|bf16).* re-assigned to .*fp32",
+        "half-precision-accumulator",
+        "The accumulator starts in half precision and turns fp32 in the loop, which cannot compile.",
+        "Which dtype should a running sum have from the start? When does it have to be narrowed?",
+    ),
+    (
         r"Loop-carried variable|Mismatched type for|initial value for",
         "loop-changes-type",
         "A variable changes its shape or dtype inside a loop or branch, which cannot be compiled.",
