@@ -168,6 +168,27 @@ def test_the_smaller_exercises_name_the_same_causes(name, bug, cause):
 
 
 @triton.jit
+def half_sum_kernel(a_ptr, b_ptr, c_ptr, K):
+    down, across = tl.arange(0, 16)[:, None], tl.arange(0, 16)[None, :]
+    acc = tl.zeros((16, 16), tl.float16)
+    for k in range(0, K, 16):
+        acc += tl.dot(
+            tl.load(a_ptr + down * K + k + across), tl.load(b_ptr + (k + down) * 16 + across)
+        )
+    tl.store(c_ptr + down * 16 + across, acc)
+
+
+def test_a_half_accumulator_that_only_the_compiler_objects_to():
+    def launch(a, b):
+        c = a.new_empty((16, 16))
+        half_sum_kernel[(1,)](a, b, c, a.shape[1])
+        return c
+
+    report = check("one_tile_matmul", launch, demonstration=True)
+    assert report.cause == "half-precision-accumulator", str(report)
+
+
+@triton.jit
 def copy_kernel(x_ptr, out_ptr, M, N, stride_m, stride_n, BUG: tl.constexpr):
     rows = tl.program_id(0) * 32 + tl.arange(0, 32)[:, None]
     cols = tl.program_id(1) * 32 + tl.arange(0, 32)[None, :]
