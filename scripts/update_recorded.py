@@ -20,7 +20,6 @@ if __name__ == "__main__":
         folder, page = Path(scratch), DOCS / "performance.md"
         bench([], folder, [RECORDED, *map(Path, sys.argv[1:])], quick=False, overwrite=False)
         shutil.copy(folder / "results.json", RECORDED)
-        for picture in ("headline.png", "sweep.png"):
-            shutil.copy(folder / picture, DOCS / "images")
+        shutil.copy(folder / "headline.png", DOCS / "images")
         tables = (folder / "results.md").read_text()
         page.write_text(TABLES.sub(lambda _: tables, page.read_text()))

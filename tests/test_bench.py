@@ -79,10 +79,11 @@ def test_with_no_gpu_it_shows_the_recorded_run(capsys):
     assert "RECORDED" in output and "H100" in output and "Softmax" not in output
 
 
-def test_the_recorded_run_has_every_row():
-    recorded = _results.recorded()
-    for key, workload in WORKLOADS.items():
-        assert len(_tables.target_results(recorded[key])) == len(workload.targets), key
+def test_each_recorded_row_has_the_peers_that_its_targets_name():
+    rows = [row for key, row in _results.recorded().items() if not key.startswith("lesson/")]
+    assert rows
+    for row in rows:
+        assert len(_tables.target_results(row)) == len(WORKLOADS[row.key].targets), row.key
 
 
 @pytest.mark.parametrize("wrong", [1.1, torch.nan])

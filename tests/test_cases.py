@@ -220,6 +220,7 @@ def test_a_new_token_count_compiles_nothing(monkeypatch):
         ft.matmul(x[:tokens], weights[1])
         ft.silu_and_mul(x[:tokens])
         ft.softmax(x[:tokens])
+        ft.rmsnorm(x[:tokens], weights[0])
 
     run(1000)
     compiled = []

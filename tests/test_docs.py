@@ -15,17 +15,17 @@ def examples(page):
     return re.findall(r"^```python\n(.*?)^```", page.read_text(), re.M | re.S)
 
 
-@pytest.mark.parametrize("page", filter(examples, PAGES), ids=lambda page: page.name)
+@pytest.mark.parametrize("page", list(filter(examples, PAGES)), ids=lambda page: page.name)
 def test_examples_run(page, tmp_path, monkeypatch):
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
     script = tmp_path / "examples.py"
     script.write_text("\n".join(examples(page)))
-    assert "ft" in runpy.run_path(script)
+    assert "ft" in runpy.run_path(str(script))
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 def test_links(page):
-    for target in re.findall(r"\]\((?!http)([^)#]+)", page.read_text()):
+    for target in re.findall(r"\]\((?!http)([\w./-]+)[#)]", page.read_text()):
         assert (page.parent / target).exists() or target.startswith("notebooks/"), target
 
 

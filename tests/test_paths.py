@@ -33,6 +33,13 @@ def test_hopper_matmul(as_gpu, a_layout, b_layout):
         assert check_op("matmul", a, b, *extras, terms=136) == ["hopper_matmul_kernel"]
 
 
+def test_an_activation_on_many_tiles_takes_the_paired_tile(as_gpu):
+    as_gpu(90, sms=2)
+    a, b, bias = rand(200, 72, dtype=HALF), rand(72, 520, dtype=HALF), rand(520, dtype=HALF)
+    assert paths.hopper_plan(Gpu(90, 2, 232448), 200, 520, True).tile == paths.PAIRED_TILE
+    assert check_op("matmul", a, b, bias, "gelu_tanh", terms=72) == ["hopper_matmul_kernel"]
+
+
 @pytest.mark.parametrize("layout", ["transposed", "contiguous"])
 @pytest.mark.parametrize("tile", paths.HOPPER_TILES, ids=lambda tile: f"{tile.m}x{tile.n}")
 def test_every_hopper_tile_with_a_tail(as_gpu, monkeypatch, tile, layout):
@@ -71,12 +78,12 @@ def test_one_token(as_gpu, dtype, width, inner):
     assert kernels == ["one_token_gated_kernel", "one_token_down_kernel"]
 
 
-@pytest.mark.parametrize("sms", [2, 132], ids=["online", "split"])
+@pytest.mark.parametrize("sms", [1, 132], ids=["online", "split"])
 def test_softmax_of_a_few_wide_rows(as_gpu, sms):
     as_gpu(90, sms)
     x, mask = rand(2, 2, 36001, dtype=HALF, layout="unaligned"), rand(2, 1, 36001) > -1
     mask[0], mask[1, :, :9000] = False, False
-    expected = ["softmax_kernel"] if sms == 2 else ["split_softmax_kernel"] * 2
+    expected = ["softmax_kernel"] if sms == 1 else ["split_softmax_kernel"] * 2
     assert check_op("softmax", x, mask, terms=36001, scale=3.0) == expected
     assert check_op("softmax", x[0].T, None, 0, terms=36001, causal=True) == expected
 

@@ -32,4 +32,6 @@ def merge_row_dims(
             merged[-1][0] *= shape[d]
         else:
             merged.append([shape[d], *steps])
-    return tuple(zip(*merged or [[1] + [0] * len(strides)], strict=True))
+    merged = merged or [[1] + [0] * len(strides)]
+    merged[-1][0] = 0  # never read, and Triton would compile again when it became a multiple of 16
+    return tuple(zip(*merged, strict=True))

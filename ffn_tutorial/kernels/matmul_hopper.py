@@ -2,6 +2,7 @@
 
 from typing import Any
 
+import torch
 import triton
 import triton.language as tl
 from torch import Tensor
@@ -18,7 +19,8 @@ from .tiles import dot, grouped_tile
 def finish_piece(acc, m, n, N, c_desc, bias_ptr, residual_desc, ACTIVATION: tl.constexpr):
     if bias_ptr is not None:
         offs_n = n + tl.arange(0, acc.shape[1])[None, :]
-        acc += tl.load(bias_ptr + offs_n, mask=offs_n < N).to(tl.float32)
+        inside = offs_n < N // 8 * 8  # N is a multiple of 8: saying so widens the load
+        acc += tl.load(bias_ptr + offs_n, mask=inside).to(tl.float32)
     if ACTIVATION is not None:
         acc = ACTIVATION(acc)
     if residual_desc is not None:
@@ -51,7 +53,7 @@ def product_tiles(
             finish_piece(right, m, n + BLOCK_N // 2, N, c_desc, bias_ptr, residual_desc, ACTIVATION)
 
 
-@triton.jit(do_not_specialize=["bias_ptr", "M", "N", "K", "wide_n"])
+@triton.jit(do_not_specialize=["M", "N", "K", "wide_n"])
 def hopper_matmul_kernel(
     a_desc, b_desc, b_tail_desc, c_desc, bias_ptr, residual_desc, M, N, K, wide_n,
     A_T: tl.constexpr, B_T: tl.constexpr, ACTIVATION: tl.constexpr, FLATTEN: tl.constexpr,
@@ -93,6 +95,8 @@ def launch_hopper_matmul(
 ) -> Tensor:
     (M, K), N = a.shape, b.shape[1]
     tile, programs, wide_n, rounds = hopper_plan(gpu, M, N, activation is not None and K <= 2048)
+    if bias is not None and (bias.stride(0) != 1 or bias.data_ptr() % 16 != 0):
+        bias = bias.clone(memory_format=torch.contiguous_format)
     piece = tile.n // 2 if tile.n >= 128 else tile.n
     # A residual's block, or an fp32 output's, takes shared memory that the loads could have had.
     flatten, stages = rounds > 1 and residual is None, tile.stages - (out.element_size() == 4)
@@ -102,8 +106,8 @@ def launch_hopper_matmul(
         hopper_matmul_kernel, programs, (variant, constants),
         describe(a, tile.m, tile.k), describe(b, tile.k, tile.n),
         describe(b, tile.k, tile.n // 2) if wide_n < N else None, describe(out, tile.m, piece),
-        None if bias is None else bias.contiguous(),
-        None if residual is None else describe(residual, tile.m, piece), M, N, K, wide_n, *constants,
+        bias, None if residual is None else describe(residual, tile.m, piece),
+        M, N, K, wide_n, *constants,
         num_warps=tile.warps, num_stages=stages, launch_pdl=gpu.has_pdl,
     )  # fmt: skip
     return out

@@ -45,7 +45,8 @@ def reduction_block(gpu: Gpu, n_cols: int, strided: bool = False, values: int = 
         cols = min(cols, 512)
         return RowBlock(max(16, 2048 // cols), cols, warps=8)
     if cols * values > 32768:
-        return RowBlock(1, 8192, warps=8)
+        # Rows of an odd width are loaded an element at a time, which takes more registers.
+        return RowBlock(1, 8192, warps=8) if n_cols % 16 == 0 else RowBlock(1, 2048, warps=4)
     most_warps = 32 if gpu.arch else 16  # a program has 1024 threads at most, and an AMD warp 64
     return RowBlock(max(1, 1024 // cols), cols, warps=min(max(cols // 1024, 2), most_warps))
 
@@ -110,14 +111,13 @@ class Plan(NamedTuple):
 HOPPER_TILES = {
     Tile(128, 256, 64, warps=8, stages=4): 1.0,
     Tile(128, 128, 64, warps=8, stages=6): 0.55,
-    Tile(64, 256, 64, warps=8, stages=5): 0.57,
     Tile(64, 128, 64, warps=4, stages=8): 0.34,
     Tile(64, 64, 128, warps=4, stages=6): 0.26,
     Tile(64, 32, 256, warps=4, stages=4): 0.21,
     Tile(64, 16, 256, warps=4, stages=5): 0.19,
 }
 # Two of these fit on an SM, so one's activation overlaps the other's products.
-PAIRED_TILE = Tile(128, 128, 64, warps=8, stages=3)
+PAIRED_TILE = Tile(128, 128, 64, warps=4, stages=3)
 
 
 def share_out(tile: Tile, slots: int, M: int, N: int, stacked: int) -> tuple[float, Plan]:
@@ -134,9 +134,10 @@ def share_out(tile: Tile, slots: int, M: int, N: int, stacked: int) -> tuple[flo
 @functools.lru_cache(maxsize=4096)
 def hopper_plan(gpu: Gpu, M: int, N: int, busy_epilogue: bool = False, stacked: int = 1) -> Plan:
     """The plan that finishes first. A tile's columns come from `stacked` weights side by side."""
-    if busy_epilogue and cdiv(M, PAIRED_TILE.m) * cdiv(N, PAIRED_TILE.n) >= 4 * gpu.sms:
-        tiles = cdiv(M, PAIRED_TILE.m) * cdiv(N, PAIRED_TILE.n)
-        return Plan(PAIRED_TILE, 2 * gpu.sms, N, cdiv(tiles, 2 * gpu.sms))
+    tiles = cdiv(M, PAIRED_TILE.m) * cdiv(N, PAIRED_TILE.n)
+    if busy_epilogue and tiles >= 4 * gpu.sms:
+        rounds = cdiv(tiles, 2 * gpu.sms)
+        return Plan(PAIRED_TILE, cdiv(tiles, rounds), N, rounds)
     timed = []
     for tile, time in HOPPER_TILES.items():
         if tile.n >= 16 * stacked:

@@ -53,7 +53,7 @@ def split_softmax_kernel(
 
 
 def suits_few_rows(gpu: Gpu, n_rows: int, n_cols: int) -> bool:
-    return 2 * n_rows < gpu.sms and 4 * SPLIT_COLS < n_cols <= 4096 * SPLIT_COLS
+    return n_rows < 2 * gpu.sms and 8 * SPLIT_COLS < n_cols <= 4096 * SPLIT_COLS
 
 
 def launch_few_rows(x: Tensor, n_rows: int, n_cols: int, args: tuple[Any, ...]) -> None:
