@@ -545,6 +545,11 @@ ft.course.measure(
 # as half a dozen launches, and the patch makes it one. On a GPU where Triton's product trails
 # cuBLAS, such as a T4, the patched model is the slower one, and you should not ship it there.
 #
+# It can lose on a fast GPU too. This measurement has no CUDA graph, so it includes Python, and a
+# Triton launch takes more of that than one of PyTorch's. When the patched bar is the longer one, ask
+# lesson 09's third question: do the kernels in a profile add up to the time on the clock? A faster
+# kernel is not yet a faster model, so always time the model that you mean to ship.
+#
 # ## Take a kernel with you
 #
 # Your project may not want to depend on a course. In a terminal,

@@ -39,14 +39,40 @@ class CannotSend(WorkerLost):
     """The code holds something that cannot be pickled, such as an open file."""
 
 
+class _Forked:
+    """As much of subprocess.Popen as a worker needs, for a copy of this process."""
+
+    def __init__(self, variables: dict[str, str], descriptor: int) -> None:
+        def run() -> None:
+            os.environ.update(variables)
+            serve(descriptor)
+
+        self._process = multiprocessing.get_context("fork").Process(target=run)
+        self._process.start()
+        self.kill = self._process.kill
+
+    def poll(self) -> int | None:
+        return self._process.exitcode
+
+    def wait(self) -> int:
+        self._process.join()
+        return self._process.exitcode or 0
+
+
 class Worker:
     def __init__(self, interpret: bool, sees_gpu: bool) -> None:
         self._variables = {"TRITON_INTERPRET": str(int(interpret)), "TRITON_DEFAULT_FP_FUSION": "1"}
         if not sees_gpu:
             self._variables |= {"CUDA_VISIBLE_DEVICES": "", "HIP_VISIBLE_DEVICES": ""}
-        self._process: subprocess.Popen[bytes] | None = None
+        self._process: subprocess.Popen[bytes] | _Forked | None = None
         self._ready = False
         atexit.register(self.stop)
+
+    def fork(self) -> None:
+        """Start without loading torch again. Only for a process with no threads, Triton or CUDA."""
+        self._pipe, theirs = multiprocessing.Pipe()
+        self._process = _Forked(self._variables, theirs.fileno())
+        theirs.close()
 
     def start(self) -> None:
         if self._process is not None and self._process.poll() is None:

@@ -31,6 +31,7 @@ def grade(
     paths: Sequence[Path], output: Path, jobs: int | None, seconds: int, overwrite: bool
 ) -> bool:
     choose_device()  # a machine that cannot run kernels must not fail every student
+    os.environ.setdefault("OMP_NUM_THREADS", "1")  # the notebooks share the cores
     files = find_submissions(paths)
     if output.suffix.lower() == ".ipynb" or output.resolve() in {file.resolve() for file in files}:
         raise ValueError(f"the output must be a CSV file, and {output} is a notebook")

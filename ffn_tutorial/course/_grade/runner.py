@@ -1,20 +1,25 @@
 """The process that runs one submission's cells and then checks its exercises.
 
-It is given a job on standard input, and appends what it is doing and what it found to a log, one
-JSON line each, so that its supervisor knows where it was if it hangs or dies.
+It appends what it is doing and what it found to a log, one JSON line each, so that its supervisor
+knows where it was if it hangs or dies. It is forked from a process that has loaded this module, and
+so torch, which would otherwise take longer than the grading.
 """
 
 import ast
 import json
+import os
 import sys
 from typing import Any
 from unittest.mock import MagicMock
+
+from IPython.core.interactiveshell import InteractiveShell
+from traitlets.config import Config
 
 from ... import course
 from ..._environment import choose_device
 from .._checker.check import run_check
 from .._checker.report import FAILED, NOT_ATTEMPTED, PASSED
-from .._checker.worker import start_workers
+from .._checker.worker import COMPILER, GPU, INTERPRETER
 from .._exercises import find_exercise
 from .submissions import defines
 
@@ -23,9 +28,6 @@ _DEFINITIONS = (ast.FunctionDef, ast.ClassDef, ast.Import, ast.ImportFrom)
 
 def _quiet_shell() -> Any:
     """IPython, so that magics parse. The course's displays, `!commands` and `%pip` do nothing."""
-    from IPython.core.interactiveshell import InteractiveShell
-    from traitlets.config import Config
-
     shell = InteractiveShell.instance(config=Config({"HistoryManager": {"enabled": False}}))
     shell.system = shell.getoutput = shell.showtraceback = MagicMock()
     for magic in ("pip", "conda", "mamba", "uv", "matplotlib"):
@@ -57,11 +59,21 @@ def _verdict(name: str, function: Any, seconds: float) -> tuple[str, str, str]:
     return FAILED, report._finding.sentence, report._finding.cause
 
 
-def main() -> None:
-    job = json.load(sys.stdin)
-    device = choose_device()
-    start_workers(device)
-    if device.type == "cpu":
+def _move_in(folder: str) -> None:
+    """A process group to be killed by, a scratch folder, and nowhere to print."""
+    os.setsid()
+    os.chdir(folder)
+    os.environ.update(IPYTHONDIR=folder, MPLBACKEND="agg")
+    nowhere = os.open(os.devnull, os.O_RDWR)
+    for descriptor in range(3):
+        os.dup2(nowhere, descriptor)
+
+
+def run(job: dict[str, Any]) -> None:
+    _move_in(job["folder"])
+    for worker in (INTERPRETER, GPU if job["gpu"] else COMPILER):
+        worker.fork()
+    if choose_device().type == "cpu":
         from ..._interpreter import stand_in_for_gpu
 
         stand_in_for_gpu()
@@ -89,7 +101,3 @@ def main() -> None:
             verdict = NOT_ATTEMPTED, "The notebook does not define it.", ""
         log("verdict", name, *verdict)
     log("done")
-
-
-if __name__ == "__main__":
-    main()

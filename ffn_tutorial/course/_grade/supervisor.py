@@ -2,22 +2,28 @@
 
 import contextlib
 import json
+import multiprocessing
 import os
 import signal
-import subprocess
-import sys
 import tempfile
 import threading
 import time
+from multiprocessing.connection import wait
+from multiprocessing.process import BaseProcess
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from ..._environment import choose_device
 from .._checker.check import SECONDS_TO_COMPILE
 from .._checker.report import FAILED
+from . import runner
 from .submissions import read_code, recognise_exercises
 
 _SECONDS_TO_START = 300
 _MOST_RUNS = 4
+_FORKS = multiprocessing.get_context("forkserver")
+_FORKS.set_forkserver_preload([runner.__name__])
+_REAPING = threading.Lock()  # starting a process also collects the exit codes of finished ones
 
 
 class Grade(NamedTuple):
@@ -34,27 +40,22 @@ def _events(log: Path) -> list[Any]:
 def _run(job: dict[str, Any], stop: threading.Event) -> tuple[list[Any], str, str]:
     """The runner's log and, if it did not finish, what happened and the mistake to count."""
     with tempfile.TemporaryDirectory(prefix="ffn-grade-", ignore_cleanup_errors=True) as scratch:
-        log, folder, order = Path(scratch, "log"), Path(scratch, "work"), Path(scratch, "job")
+        log, folder = Path(scratch, "log"), Path(scratch, "work")
         folder.mkdir()
-        order.write_text(json.dumps(job | {"log": str(log)}))
-        search_path = [
-            str(Path(__file__).parents[3]),
-            *filter(None, [os.environ.get("PYTHONPATH")]),
-        ]
-        variables = {"PYTHONPATH": os.pathsep.join(search_path), "IPYTHONDIR": scratch}
-        variables |= {"OMP_NUM_THREADS": "1", "MPLBACKEND": "agg"}
-        with order.open() as stdin:
-            process = subprocess.Popen(
-                [sys.executable, "-m", f"{__package__}.runner"], cwd=folder,
-                env=os.environ | variables, stdin=stdin, stdout=subprocess.DEVNULL,
-                stderr=subprocess.DEVNULL, start_new_session=True,
-            )  # fmt: skip
+        job = job | {"log": str(log), "folder": str(folder), "gpu": choose_device().type == "cuda"}
+        process = _FORKS.Process(target=runner.run, args=(job,))
+        with _REAPING:
+            process.start()
+            pid = process.pid or 0
         try:
             in_time = _watch(process, log, job["seconds"], stop)
         finally:
             with contextlib.suppress(ProcessLookupError):
-                os.killpg(process.pid, signal.SIGKILL)  # and whatever it started
-            code = process.wait()
+                os.killpg(pid, signal.SIGKILL)  # and whatever it started
+            with _REAPING:
+                process.kill()
+                process.join()
+                code = process.exitcode or 0
         if not in_time:
             late = f"did not finish in the time limit of {job['seconds']} seconds: an endless loop?"
             return _events(log), late, "timeout"
@@ -62,12 +63,10 @@ def _run(job: dict[str, Any], stop: threading.Event) -> tuple[list[Any], str, st
         return _events(log), f"crashed Python ({how}).", "crash"
 
 
-def _watch(
-    process: "subprocess.Popen[bytes]", log: Path, seconds: int, stop: threading.Event
-) -> bool:
+def _watch(process: BaseProcess, log: Path, seconds: int, stop: threading.Event) -> bool:
     """Wait until the process ends or has graded everything. False if one step takes too long."""
     seen, deadline = 0, time.monotonic() + _SECONDS_TO_START
-    while process.poll() is None and not stop.wait(0.1):
+    while not wait([process.sentinel], timeout=0.1) and not stop.is_set():
         if len(events := _events(log)) > seen:
             if events[-1] == ["done"]:
                 break
