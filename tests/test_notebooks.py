@@ -57,9 +57,9 @@ def test_a_blank_runs_to_the_end_and_passes_nothing(number, tmp_path, monkeypatc
 @every_lesson
 def test_measurements_are_recorded_and_links_lead_somewhere(number):
     text = SOURCES[number].read_text()
-    keys = re.findall(r'measure\(\s*"([^"]+)"', text)
+    keys = re.findall(rf'"({number}/[\w-]+)"', text)
     assert keys and all(f"lesson/{key}" in recorded() for key in keys)
-    for target in re.findall(r"\]\((?!http)([^)#]+)", text):
+    for target in re.findall(r"\]\((?!http)([\w./-]+\.\w+)[#)]", text):
         assert (ROOT / SOLVED / target).exists(), target
 
 
