@@ -1,5 +1,7 @@
 """A notebook's first call."""
 
+import warnings
+
 import torch
 
 from .._environment import choose_device, describe_device, run_tiny_kernel
@@ -12,6 +14,8 @@ def setup() -> torch.device:
     Call it before importing triton: the interpreter cannot be turned on afterwards.
     """
     device = choose_device()
+    # On Python 3.13.0 torch.compile prints this, which would fail a notebook under nbval.
+    warnings.filterwarnings("ignore", "Guards may run slower on Python")
     start_workers(device)  # they load in the background while the learner reads
 
     import triton

@@ -167,7 +167,8 @@ for test, result in torch.library.opcheck(square, (transposed,)).items():
 
 # %% [markdown]
 # Now an op with a small lie in it. Its fake uses `empty_like`, which copies the layout of a
-# transposed input, though the launcher's output is always contiguous.
+# transposed input, though the launcher's output is always contiguous. Calling an op on a `"meta"`
+# tensor, which has no data, runs its fake, so we can see the lie for ourselves.
 
 
 # %%
@@ -179,14 +180,13 @@ def careless_square(x: Tensor) -> Tensor:
 careless_square.register_fake(lambda x: torch.empty_like(x))
 
 for layout, sample in {"contiguous": transposed.contiguous(), "transposed": transposed}.items():
-    results = torch.library.opcheck(
-        careless_square, (sample.detach(),), test_utils="test_faketensor", raise_exception=False
-    )
-    print(f"{layout} input:", "passes" if results["test_faketensor"] == "SUCCESS" else "FAILS")
+    real, fake = careless_square(sample.detach()), careless_square(sample.detach().to("meta"))
+    print(f"{layout} input: the real strides are {real.stride()}, and the fake's {fake.stride()}")
 
 # %% [markdown]
-# `opcheck` knows only the inputs that you give it, so give it awkward ones. It also does not know
-# your formula: values and gradients need the tests of the earlier lessons.
+# The lie shows only on the transposed input, so test with awkward ones. Compare the strides
+# yourself, too: not every PyTorch release's `opcheck` does. Nor does it know your formula: values
+# and gradients need the tests of the earlier lessons.
 #
 # ### Exercise 2: a whole op
 #
