@@ -1,15 +1,18 @@
 """Each path and tile, on ragged shapes. The interpreter takes them through a pretended GPU."""
 
+import gc
+import weakref
+
 import pytest
 import torch
 from support import DEVICE, DTYPES, assert_close, check_gradients, check_op, ffn_inputs, rand, widen
 
 import ffn_tutorial as ft
-from ffn_tutorial.kernels import ffn_hopper, matmul_hopper, paths
+from ffn_tutorial.kernels import block_hopper, ffn_hopper, matmul_hopper, paths
 from ffn_tutorial.kernels.gpu import Gpu
 
 HALF = DTYPES[-1]
-HOPPER_FFN = ["rmsnorm_kernel", "hopper_gated_kernel", "hopper_matmul_kernel"]
+HOPPER_FFN = ["hopper_norm_kernel", "hopper_gated_kernel", "hopper_matmul_kernel"]
 H100 = Gpu(90, 132, 232448)
 
 
@@ -45,17 +48,75 @@ def test_an_activation_on_many_tiles_takes_the_paired_tile(as_gpu):
 def test_every_hopper_tile_with_a_tail(as_gpu, monkeypatch, tile, layout):
     as_gpu(90, sms=3)
 
-    def plan(gpu, M, N, busy_epilogue=False, stacked=1):
+    def plan(gpu, M, N, busy_epilogue=False, stacked=1, K=0):
         chosen = tile if tile.n >= 16 * stacked else tile._replace(n=32, stages=4)
         wide_n = chosen.n // stacked * (N // chosen.n) if tile.n >= 128 else N
         return paths.Plan(chosen, 2, wide_n, 2)
 
     monkeypatch.setattr(matmul_hopper, "hopper_plan", plan)
     monkeypatch.setattr(ffn_hopper, "hopper_plan", plan)
+    monkeypatch.setattr(block_hopper, "split_plan", lambda *shape: (tile, 1))
     inputs = packed(
         ffn_inputs((tile.m + 7, tile.n + 72), 2 * tile.n + 40, HALF, weights=layout), layout
     )
     assert check_op("ffn", *inputs, terms=1000, roundings=4) == HOPPER_FFN
+
+
+@pytest.mark.parametrize("layout", ["transposed", "contiguous"])
+@pytest.mark.parametrize("tile", paths.HOPPER_TILES, ids=lambda tile: f"{tile.m}x{tile.n}")
+def test_every_hopper_tile_with_k_split(as_gpu, monkeypatch, tile, layout):
+    as_gpu(90, sms=12)
+    tokens, splits = (tile.m + 7, 3) if layout == "transposed" else (tile.m - 5, 2)
+    monkeypatch.setattr(block_hopper, "split_plan", lambda *shape: (tile, splits))
+    inputs = ffn_inputs((tokens, tile.n + 24), 3 * tile.k + 40, HALF, weights=layout)
+    kernels = check_op("ffn", *inputs, terms=1100, roundings=4)
+    assert kernels == [*HOPPER_FFN[:2], "split_matmul_kernel"]
+
+
+def test_k_is_split_only_when_tiles_are_few():
+    assert paths.split_plan(H100, 128, 2048, 8192)[1] > 1
+    assert paths.split_plan(H100, 4096, 2048, 8192)[1] == 1
+    assert paths.split_plan(H100, 16, 2048, 64)[1] == 1
+
+
+def test_a_strided_input_keeps_the_hopper_products(as_gpu):
+    as_gpu(90, sms=2)
+    inputs = ffn_inputs((70, 72), 136, HALF, layout="padded")
+    assert check_op("ffn", *inputs, terms=210, roundings=4) == ["rmsnorm_kernel", *HOPPER_FFN[1:]]
+
+
+@pytest.mark.parametrize(("shape", "inner"), [((1, 64), 64), ((2, 3, 64), 4096), ((70, 64), 256)])
+def test_a_repeated_launch_takes_each_calls_own_arguments(as_gpu, shape, inner):
+    """`check_op` watches launches, which turns the shortcuts off. These calls take them."""
+    as_gpu(90, sms=8)
+
+    def check(inputs, *options):
+        expected = ft.reference.ffn(*map(widen, inputs), *options)
+        assert_close(ft.ffn(*inputs, *options), expected, terms=inner + 64, roundings=4)
+
+    for layout in ("transposed", "transposed", "contiguous"):
+        inputs = packed(ffn_inputs(shape, inner, HALF, weights=layout), layout)
+        check(inputs)
+    x, w_norm, gate, up, down = packed(ffn_inputs(shape, inner, HALF), "transposed")
+    check((x, w_norm, up, gate, down))
+    check((x, w_norm, gate, up, down.contiguous()))
+    check((x, w_norm, gate, up, down), 0.5)
+    check((x, w_norm, gate, up, down), 0.5, "relu")
+    check((rand(*shape[:-1], 65, dtype=HALF)[..., 1:], w_norm, gate, up, down))
+
+
+def test_a_replay_keeps_no_tensor_and_confuses_none(as_gpu):
+    as_gpu(90, sms=2)
+    x, w_norm, gate, up, down = packed(ffn_inputs((64, 64), 64, HALF), "contiguous")
+    down = down.contiguous()
+    ft.ffn(down, w_norm, gate, up, down)
+    inputs = (x, w_norm, gate, up, down)
+    for _ in range(2):
+        assert_close(ft.ffn(*inputs), ft.reference.ffn(*map(widen, inputs)), 130, roundings=4)
+    alive = weakref.ref(down)
+    del inputs, down
+    gc.collect()
+    assert alive() is None
 
 
 @pytest.mark.parametrize("layout", ["transposed", "contiguous"])
@@ -69,8 +130,11 @@ def test_separate_weights_in_either_order_in_memory(as_gpu, layout, swapped):
     assert "matmul_kernel" not in kernels and "gated_kernel" not in kernels
 
 
-@pytest.mark.parametrize("dtype", DTYPES, ids=str)
-@pytest.mark.parametrize(("width", "inner"), [(37, 29), (1030, 22)])
+@pytest.mark.parametrize(
+    ("dtype", "width", "inner"),
+    [(dtype, *size) for dtype in DTYPES for size in ((37, 29), (1030, 22))] + [(HALF, 3, 8200)],
+    ids=str,
+)
 def test_one_token(as_gpu, dtype, width, inner):
     as_gpu(90, sms=4)
     inputs = ffn_inputs((1, 1, width), inner, dtype, layout="stepped")
@@ -81,7 +145,7 @@ def test_one_token(as_gpu, dtype, width, inner):
 @pytest.mark.parametrize("sms", [1, 132], ids=["online", "split"])
 def test_softmax_of_a_few_wide_rows(as_gpu, sms):
     as_gpu(90, sms)
-    x, mask = rand(2, 2, 36001, dtype=HALF, layout="unaligned"), rand(2, 1, 36001) > -1
+    x, mask = rand(2, 8, 36001, dtype=HALF, layout="unaligned"), rand(2, 1, 36001) > -1
     mask[0], mask[1, :, :9000] = False, False
     expected = ["softmax_kernel"] if sms == 1 else ["split_softmax_kernel"] * 2
     assert check_op("softmax", x, mask, terms=36001, scale=3.0) == expected
@@ -116,7 +180,7 @@ def test_every_portable_tile(as_gpu, monkeypatch, itemsize, tile):
 
 
 def test_the_products_are_never_written(as_gpu):
-    """Only h, the hidden layer and the output are allocated."""
+    """Only the output, which holds h first, and the hidden layer are allocated."""
     as_gpu(90, sms=2)
     inputs, sizes = packed(ffn_inputs((8, 16), 64, HALF), "transposed"), []
 
@@ -129,7 +193,7 @@ def test_the_products_are_never_written(as_gpu):
 
     with Allocations():
         ft.ffn(*inputs)
-    assert sizes == [8 * 16, 8 * 64, 8 * 16]
+    assert sizes == [8 * 16, 8 * 64]
 
 
 def test_a_t4_gets_a_tile_that_fits():
@@ -145,7 +209,7 @@ def test_a_short_last_round_is_cut_into_half_tiles():
 
 
 @pytest.mark.hopper
-@pytest.mark.parametrize("tokens", [1, 3, 130, 777, 4096])
+@pytest.mark.parametrize("tokens", [1, 3, 40, 130, 333, 777, 4096])
 def test_a_real_size_twice_and_in_a_graph(tokens):
     """The second call takes the cheap launch, and a replay must see new values."""
     x, *weights = ffn_inputs((tokens, 2048), 8192, HALF)

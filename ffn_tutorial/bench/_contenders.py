@@ -44,9 +44,12 @@ def _pytorch(function: Callable[..., Any], *args: Any) -> dict[str, Call]:
 
 
 def _copy(dtype: torch.dtype, elements_moved: int) -> dict[str, Call]:
-    """A copy with the same traffic, counting what is read and what is written."""
+    """A copy with the same traffic, counting what is read and what is written.
+
+    It is a kernel: `clone` asks the driver, which slows down on the largest tensors.
+    """
     source = _rand(dtype, -(-elements_moved // 2048) * 1024)
-    return {"a copy": source.clone}
+    return {"a copy": source.neg}
 
 
 def vector_add(dtype: torch.dtype, rows: int, cols: int) -> Contest:
@@ -151,8 +154,12 @@ def ffn(dtype: torch.dtype, tokens: int, width: int, inner: int, layout: str = "
     calls[LIGER] = lambda: peers.liger_packed_ffn(x, w_norm, w_packed, w_down)
     calls[FLASHINFER] = lambda: peers.flashinfer_ffn(x, w_norm, w_packed, w_down)
     if tokens <= 16:
+        from ._reading import (
+            block_sums,
+        )  # it imports Triton, which must wait for the device's choice
+
         flat = _rand(dtype, 3 * width * inner)
-        return Contest(calls, {"reading the weights": flat.sum})
+        return Contest(calls, {"reading the weights": lambda: block_sums(flat)})
     hidden = _rand(dtype, tokens, inner)
     return Contest(calls, {"two bare products": lambda: (x @ w_packed, hidden @ w_down)})
 

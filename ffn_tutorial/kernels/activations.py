@@ -10,10 +10,14 @@ import triton.language as tl
 
 
 @triton.jit
-def sigmoid(x):
-    # 1 / (1 + e^-x), as tl.sigmoid. exp2 and rsqrt are one instruction each; exp and / are several.
-    root = tl.rsqrt(1 + tl.exp2(x * -1.4426950408889634))  # log2(e)
+def inverse_of_one_plus_exp2(x):
+    root = tl.rsqrt(1 + tl.exp2(x))  # these are one instruction each; exp and / are several
     return root * root
+
+
+@triton.jit
+def sigmoid(x):
+    return inverse_of_one_plus_exp2(x * -1.4426950408889634)  # log2(e)
 
 
 @triton.jit
@@ -34,7 +38,8 @@ def gelu(x):
 @triton.jit
 def gelu_tanh(x):
     # (1 + tanh(u)) / 2 is sigmoid(2u), and here u = sqrt(2 / pi) * (x + 0.044715 x^3).
-    return x * sigmoid(x * (1.5957691216057308 + 0.07135481627260025 * x * x))
+    # The constants hold sigmoid's factor of -log2(e) too, which saves a multiplication.
+    return x * inverse_of_one_plus_exp2(x * (-2.302208198144325 - 0.1029432395800235 * x * x))
 
 
 @triton.jit

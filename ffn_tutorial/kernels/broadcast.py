@@ -7,13 +7,14 @@ import triton.language as tl
 
 
 @triton.jit
-def row_offset(rows, sizes, strides):
+def row_offset(rows, sizes, strides, MULTIPLE: tl.constexpr = 1):
     """Where each row starts: its index along each dimension, innermost first, times the stride."""
     offset = tl.zeros(rows.shape, tl.int64)
     for d in tl.static_range(len(sizes) - 1):
         offset += (rows % sizes[d]).to(tl.int64) * strides[d]
         rows //= sizes[d]
-    return offset + rows.to(tl.int64) * strides[len(sizes) - 1]
+    offset += rows.to(tl.int64) * strides[len(sizes) - 1]
+    return offset // MULTIPLE * MULTIPLE  # no change, but the compiler learns that it is one
 
 
 def merge_row_dims(

@@ -40,6 +40,15 @@ def load_block(desc, row, col, TRANSPOSED: tl.constexpr):
 
 
 @triton.jit
+def inside(start, BLOCK: tl.constexpr, size):
+    """Move a last, ragged block back from the edge: filling in zeros is slower than loading.
+
+    It then overlaps its neighbour, and both store the same values there.
+    """
+    return tl.maximum(tl.minimum(start, size - BLOCK), 0)
+
+
+@triton.jit
 def halves(x):
     """The left and right halves of a tile. Each thread keeps the values that it has."""
     return tl.split(x.reshape(x.shape[0], 2, x.shape[1] // 2).permute(0, 2, 1))

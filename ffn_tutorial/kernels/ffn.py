@@ -11,6 +11,7 @@ import triton.language as tl
 from torch import Tensor
 
 from .activations import Activation, activation_function
+from .block_hopper import launch_hopper_block, suits_hopper_block
 from .checks import check_input, check_like, check_number
 from .ffn_hopper import launch_hopper_gated, suits_hopper_gated
 from .ffn_one_token import launch_one_token, suits_one_token
@@ -101,6 +102,8 @@ def run_ffn(
     with torch.cuda.device_of(x):
         if keep is None and suits_one_token(gpu := describe_gpu(x.device), x, w_gate, w_up, w_down):
             return launch_one_token(gpu, x, w_norm, w_gate, w_up, w_down, eps, function)
+        if suits_hopper_block(gpu := describe_gpu(x.device), x, w_norm, w_gate, w_up, w_down):
+            return launch_hopper_block(gpu, x, w_norm, w_gate, w_up, w_down, eps, function, keep)
         rows = as_rows(x)
         h = launch_rmsnorm(rows, w_norm, eps, w_gate.new_empty(rows.shape))
         hidden = launch_gated(h, w_gate, w_up, function, keep)

@@ -12,7 +12,7 @@ import triton.language as tl
 from torch import Tensor
 from triton.language.extra.cuda import gdc_launch_dependents, gdc_wait
 
-from .descriptors import Descriptor, can_describe, describe, halves, is_transposed
+from .descriptors import Descriptor, can_describe, describe, halves, inside, is_transposed
 from .gpu import Gpu
 from .paths import hopper_plan
 from .relaunch import relaunch
@@ -40,7 +40,8 @@ def gated_side_by_side(
     tiles_m, tiles_n = tl.cdiv(M, BLOCK_M), tl.cdiv(N - start_n, BLOCK_N)
     for index in tl.range(first, tiles_m * tiles_n, tl.num_programs(0), flatten=FLATTEN):
         tile_m, tile_n = grouped_tile(index, tiles_m, tiles_n, 16)
-        m, n = tile_m * BLOCK_M, start_n + tile_n * BLOCK_N
+        m = inside(tile_m * BLOCK_M, BLOCK_M, M)
+        n = inside(start_n + tile_n * BLOCK_N, BLOCK_N, N)
         acc = tl.zeros((BLOCK_M, 2 * BLOCK_N), tl.float32)
         for step in range(tl.cdiv(K, BLOCK_K)):
             h = h_desc.load([m, step * BLOCK_K])
@@ -67,7 +68,8 @@ def gated_in_turn(
     activated = tl.zeros((BLOCK_M, BLOCK_N), out_desc.dtype)
     for turn in tl.range(0, 2 * tl.cdiv(tiles_m * tiles_n - first, programs), flatten=FLATTEN):
         tile_m, tile_n = grouped_tile(first + turn // 2 * programs, tiles_m, tiles_n, 16)
-        m, n = tile_m * BLOCK_M, start_n + tile_n * BLOCK_N
+        m = inside(tile_m * BLOCK_M, BLOCK_M, M)
+        n = inside(start_n + tile_n * BLOCK_N, BLOCK_N, N)
         acc = tl.zeros((BLOCK_M, BLOCK_N), tl.float32)
         for step in range(tl.cdiv(K, BLOCK_K)):
             h = h_desc.load([m, step * BLOCK_K])
@@ -126,7 +128,7 @@ def launch_hopper_gated(
     apart = (w_up.data_ptr() - w_gate.data_ptr()) // 2
     gate_index, lower = (0, w_gate) if apart > 0 else (1, w_up)  # strides cannot be negative
     stacks = is_transposed(w_gate)
-    tile, programs, wide_n, rounds = hopper_plan(gpu, M, N, stacked=2 if stacks else 1)
+    tile, programs, wide_n, rounds = hopper_plan(gpu, M, N, stacked=2 if stacks else 1, K=K)
     block_n = tile.n // 2 if stacks else tile.n
     piece = block_n // 2 if tile.n >= 128 else block_n
 
@@ -135,15 +137,8 @@ def launch_hopper_gated(
             return Descriptor(lower, [2, N, K], [abs(apart), lower.stride(1), 1], [2, cols, tile.k])
         return Descriptor(lower, [2, K, N], [abs(apart), lower.stride(0), 1], [1, tile.k, cols])
 
-    constants = (
-        gate_index,
-        activation,
-        rounds > 1 or not stacks,
-        tile.m,
-        block_n,
-        tile.k,
-        gpu.has_pdl,
-    )
+    flatten = rounds > 1 or not stacks
+    constants = (gate_index, activation, flatten, tile.m, block_n, tile.k, gpu.has_pdl)
     variant = (h.device, h.dtype, tile, stacks, wide_n < N, keep is None)
     relaunch(
         hopper_gated_kernel, programs, (variant, constants),

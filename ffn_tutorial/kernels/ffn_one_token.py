@@ -13,7 +13,8 @@ from triton.language.extra.cuda import gdc_launch_dependents, gdc_wait
 
 from .gpu import Gpu
 from .layout import cdiv
-from .paths import one_token_block
+from .paths import one_token_block, one_token_down_block
+from .relaunch import relaunch
 
 
 @triton.jit
@@ -53,12 +54,15 @@ def one_token_down_kernel(
     hidden_ptr, w_ptr, x_ptr, out_ptr, N, K, stride_wn,
     BLOCK_N: tl.constexpr, BLOCK_K: tl.constexpr, PDL: tl.constexpr,
 ):  # fmt: skip
+    offs_n = tl.program_id(0) * BLOCK_N + tl.arange(0, BLOCK_N)
+    offs_k = tl.arange(0, BLOCK_K)[None, :]
+    # The gated kernel writes no weight, so the first block can be loaded before it has finished.
+    acc = load_columns(w_ptr, offs_n, offs_k, N, K, stride_wn)
     if PDL:
         gdc_wait()
-    offs_n = tl.program_id(0) * BLOCK_N + tl.arange(0, BLOCK_N)
-    acc = tl.zeros((BLOCK_N, BLOCK_K), tl.float32)
-    for k in range(0, K, BLOCK_K):
-        offs_k = k + tl.arange(0, BLOCK_K)[None, :]
+    acc *= tl.load(hidden_ptr + offs_k, mask=offs_k < K, other=0.0).to(tl.float32)
+    for _ in range(BLOCK_K, K, BLOCK_K):
+        offs_k += BLOCK_K
         hidden = tl.load(hidden_ptr + offs_k, mask=offs_k < K, other=0.0).to(tl.float32)
         acc += hidden * load_columns(w_ptr, offs_n, offs_k, N, K, stride_wn)
     x = tl.load(x_ptr + offs_n, mask=offs_n < N).to(tl.float32)
@@ -83,17 +87,22 @@ def launch_one_token(
     activation: Any,
 ) -> Tensor:
     width, inner = w_gate.shape
-    x, hidden, out = x.contiguous(), w_gate.new_empty(inner), x.new_empty(x.shape)
+    x, w_norm = x.contiguous(), w_norm.contiguous()
+    hidden, out = w_gate.new_empty(inner), x.new_empty(x.shape)
+    strides = (w_gate.stride(1), w_up.stride(1), w_down.stride(1))
+    aligned = tuple(tensor.data_ptr() % 16 == 0 for tensor in (x, w_norm, w_gate, w_up, w_down))
+    variant = (gpu, x.device, x.dtype, w_gate.dtype, width, inner, strides, aligned)
     block = one_token_block(width)
-    one_token_gated_kernel[(cdiv(inner, block.rows),)](
-        x, w_norm.contiguous(), w_gate, w_up, hidden, inner, width, w_gate.stride(1), w_up.stride(1),
-        float(eps), ACTIVATION=activation, BLOCK_N=block.rows, BLOCK_K=block.cols, PDL=gpu.has_pdl,
+    relaunch(
+        one_token_gated_kernel, cdiv(inner, block.rows), (variant, activation),
+        x, w_norm, w_gate, w_up, hidden, inner, width, *strides[:2], float(eps),
+        activation, block.rows, block.cols, gpu.has_pdl,
         num_warps=block.warps, launch_pdl=gpu.has_pdl,
     )  # fmt: skip
-    block = one_token_block(inner)
-    one_token_down_kernel[(cdiv(width, block.rows),)](
-        hidden, w_down, x, out, width, inner, w_down.stride(1),
-        BLOCK_N=block.rows, BLOCK_K=block.cols, PDL=gpu.has_pdl,
+    block = one_token_down_block(inner)
+    relaunch(
+        one_token_down_kernel, cdiv(width, block.rows), variant,
+        hidden, w_down, x, out, width, inner, strides[2], block.rows, block.cols, gpu.has_pdl,
         num_warps=block.warps, launch_pdl=gpu.has_pdl,
     )  # fmt: skip
     return out

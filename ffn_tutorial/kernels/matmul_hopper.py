@@ -8,9 +8,9 @@ import triton.language as tl
 from torch import Tensor
 from triton.language.extra.cuda import gdc_launch_dependents, gdc_wait
 
-from .descriptors import can_describe, describe, halves, is_transposed, load_block
+from .descriptors import can_describe, describe, halves, inside, is_transposed, load_block
 from .gpu import Gpu
-from .paths import hopper_plan
+from .paths import PAIRED_TILE, hopper_plan
 from .relaunch import relaunch
 from .tiles import dot, grouped_tile
 
@@ -19,8 +19,8 @@ from .tiles import dot, grouped_tile
 def finish_piece(acc, m, n, N, c_desc, bias_ptr, residual_desc, ACTIVATION: tl.constexpr):
     if bias_ptr is not None:
         offs_n = n + tl.arange(0, acc.shape[1])[None, :]
-        inside = offs_n < N // 8 * 8  # N is a multiple of 8: saying so widens the load
-        acc += tl.load(bias_ptr + offs_n, mask=inside).to(tl.float32)
+        in_n = offs_n < N // 8 * 8  # N is a multiple of 8: saying so widens the load
+        acc += tl.load(bias_ptr + offs_n, mask=in_n).to(tl.float32)
     if ACTIVATION is not None:
         acc = ACTIVATION(acc)
     if residual_desc is not None:
@@ -39,7 +39,9 @@ def product_tiles(
     # Flattened into one loop, the next tile's loads are under way during this tile's epilogue.
     for index in tl.range(first, tiles_m * tiles_n, tl.num_programs(0), flatten=FLATTEN):
         tile_m, tile_n = grouped_tile(index, tiles_m, tiles_n, 16)
-        m, n = tile_m * BLOCK_M, start_n + tile_n * BLOCK_N
+        m, n = tile_m * BLOCK_M, inside(start_n + tile_n * BLOCK_N, BLOCK_N, N // 8 * 8)
+        if not A_T:  # along its contiguous dimension, a block must start on 16 bytes
+            m = inside(m, BLOCK_M, M)
         acc = tl.zeros((BLOCK_M, BLOCK_N), tl.float32)
         for step in range(tl.cdiv(K, BLOCK_K)):
             a = load_block(a_desc, m, step * BLOCK_K, A_T)
@@ -94,7 +96,8 @@ def launch_hopper_matmul(
     out: Tensor,
 ) -> Tensor:
     (M, K), N = a.shape, b.shape[1]
-    tile, programs, wide_n, rounds = hopper_plan(gpu, M, N, activation is not None and K <= 2048)
+    busy_epilogue = activation is not None and K <= 2048
+    tile, programs, wide_n, rounds = hopper_plan(gpu, M, N, busy_epilogue, K=K)
     if bias is not None and (bias.stride(0) != 1 or bias.data_ptr() % 16 != 0):
         bias = bias.clone(memory_format=torch.contiguous_format)
     piece = tile.n // 2 if tile.n >= 128 else tile.n
@@ -109,5 +112,6 @@ def launch_hopper_matmul(
         bias, None if residual is None else describe(residual, tile.m, piece),
         M, N, K, wide_n, *constants,
         num_warps=tile.warps, num_stages=stages, launch_pdl=gpu.has_pdl,
+        maxnreg=128 if tile == PAIRED_TILE else None,  # so that two programs' registers fit
     )  # fmt: skip
     return out

@@ -4,6 +4,7 @@ These are rules, not a tuner: no call times anything, so a new token count never
 """
 
 import functools
+from collections.abc import Iterator
 from typing import NamedTuple
 
 from .gpu import INTERPRETER, Gpu
@@ -98,6 +99,12 @@ def one_token_block(K: int) -> RowBlock:
     return RowBlock(2, 2048, warps=8) if K > 5120 else RowBlock(4, 512, warps=4)
 
 
+@functools.lru_cache(maxsize=1024)
+def one_token_down_block(K: int) -> RowBlock:
+    """Wider, because its first block is loaded while the gated product is still running."""
+    return RowBlock(2, min(max(next_power_of_2(K), 2048), 8192), warps=8)
+
+
 class Plan(NamedTuple):
     """How a persistent product is shared out."""
 
@@ -107,17 +114,26 @@ class Plan(NamedTuple):
     rounds: int  # the most full tiles that one program gets
 
 
-# Each tile for sm_90, with the time that one SM takes over it, relative to the first.
+# Each tile for sm_90, with the microseconds that one SM of an H100 takes over 1024 terms of it.
 HOPPER_TILES = {
-    Tile(128, 256, 64, warps=8, stages=4): 1.0,
-    Tile(128, 128, 64, warps=8, stages=6): 0.55,
-    Tile(64, 128, 64, warps=4, stages=8): 0.34,
-    Tile(64, 64, 128, warps=4, stages=6): 0.26,
-    Tile(64, 32, 256, warps=4, stages=4): 0.21,
-    Tile(64, 16, 256, warps=4, stages=5): 0.19,
+    Tile(128, 256, 64, warps=8, stages=4): 9.8,
+    Tile(128, 128, 64, warps=8, stages=6): 5.5,
+    Tile(64, 128, 128, warps=4, stages=4): 4.0,
+    Tile(64, 64, 128, warps=4, stages=6): 2.9,
+    Tile(64, 32, 256, warps=4, stages=4): 2.2,
+    Tile(64, 16, 256, warps=4, stages=5): 1.7,
+    Tile(16, 64, 256, warps=4, stages=5): 2.1,
 }
 # Two of these fit on an SM, so one's activation overlaps the other's products.
-PAIRED_TILE = Tile(128, 128, 64, warps=4, stages=3)
+PAIRED_TILE = Tile(128, 128, 64, warps=8, stages=3)
+
+
+def estimate(tile: Tile, M: int, N: int, K: int, rounds: float) -> float:
+    """Roughly the microseconds that a product takes, beyond its launch."""
+    zero_fill = 1.2 + 0.08 * (tile.m - M)  # the copy engine is slow over rows that are not there
+    products = rounds * max(HOPPER_TILES[tile], zero_fill) * K / 1024
+    reading_weights = N * K / 1.5e6
+    return max(products, reading_weights) + tile.m * tile.n / 16384
 
 
 def share_out(tile: Tile, slots: int, M: int, N: int, stacked: int) -> tuple[float, Plan]:
@@ -127,20 +143,36 @@ def share_out(tile: Tile, slots: int, M: int, N: int, stacked: int) -> tuple[flo
     rounds = cdiv(tiles_m * tiles_n, slots)
     wide = (rounds - 1) * slots // tiles_m  # the columns of tiles that all rounds but the last hold
     if tile.n >= 128 and wide > 0 and tiles_m * cdiv(N - wide * width, width // 2) <= slots:
-        return rounds - 0.4, Plan(tile, slots, wide * width, rounds - 1)
+        return rounds - 0.3, Plan(tile, slots, wide * width, rounds - 1)
     return rounds, Plan(tile, cdiv(tiles_m * tiles_n, rounds), N, rounds)
 
 
+def timed_plans(gpu: Gpu, M: int, N: int, K: int, stacked: int) -> Iterator[tuple[float, Plan]]:
+    for tile in HOPPER_TILES:
+        if tile.n >= 16 * stacked:
+            rounds, plan = share_out(tile, gpu.sms, M, N, stacked)
+            yield estimate(tile, M, N * stacked, K, rounds), plan
+
+
 @functools.lru_cache(maxsize=4096)
-def hopper_plan(gpu: Gpu, M: int, N: int, busy_epilogue: bool = False, stacked: int = 1) -> Plan:
+def hopper_plan(
+    gpu: Gpu, M: int, N: int, busy_epilogue: bool = False, stacked: int = 1, K: int = 4096
+) -> Plan:
     """The plan that finishes first. A tile's columns come from `stacked` weights side by side."""
     tiles = cdiv(M, PAIRED_TILE.m) * cdiv(N, PAIRED_TILE.n)
     if busy_epilogue and tiles >= 4 * gpu.sms:
         rounds = cdiv(tiles, 2 * gpu.sms)
         return Plan(PAIRED_TILE, cdiv(tiles, rounds), N, rounds)
-    timed = []
-    for tile, time in HOPPER_TILES.items():
-        if tile.n >= 16 * stacked:
-            count, plan = share_out(tile, gpu.sms, M, N, stacked)
-            timed.append((count * time, plan))
-    return min(timed)[1]
+    return min(timed_plans(gpu, M, N, K, stacked))[1]
+
+
+@functools.lru_cache(maxsize=4096)
+def split_plan(gpu: Gpu, M: int, N: int, K: int) -> tuple[Tile, int]:
+    """A tile, and among how many programs to split its K loop. 1 means that no split pays."""
+    timed = [(time, plan.tile, 1) for time, plan in timed_plans(gpu, M, N, K, 1)]
+    for tile in HOPPER_TILES:
+        most = min(gpu.sms // (cdiv(M, tile.m) * cdiv(N, tile.n)), cdiv(K, tile.k), 4)
+        for splits in range(2, most + 1):
+            adding_up = splits * (tile.m * tile.n) ** 0.5 / 36
+            timed.append((estimate(tile, M, N, K, 1 / splits) + adding_up, tile, splits))
+    return min(timed)[1:]

@@ -33,14 +33,14 @@ def rmsnorm_sums_kernel(x_ptr, w_ptr, dy_ptr, sums_ptr, n_cols, BLOCK: tl.conste
 @triton.jit(do_not_specialize=["n_rows"])
 def rmsnorm_backward_kernel(
     x_ptr, w_ptr, dy_ptr, sums_ptr, skip_ptr, dx_ptr, dw_ptr, n_rows, n_cols, eps,
-    ROWS: tl.constexpr, BLOCK: tl.constexpr,
+    ROWS: tl.constexpr, BLOCK: tl.constexpr, STAGES: tl.constexpr = 1,
 ):  # fmt: skip
     # Each program takes many rows and keeps its own share of dweight, so no two write one place.
     cols = tl.program_id(0).to(tl.int64) * BLOCK + tl.arange(0, BLOCK)[None, :]
     part = tl.program_id(1).to(tl.int64)
     w = tl.load(w_ptr + cols, mask=cols < n_cols, other=0.0).to(tl.float32)
     dw = tl.zeros((ROWS, BLOCK), tl.float32)
-    for start in range(part * ROWS, n_rows, tl.num_programs(1) * ROWS):
+    for start in tl.range(part * ROWS, n_rows, tl.num_programs(1) * ROWS, num_stages=STAGES):
         rows = start + tl.arange(0, ROWS).to(tl.int64)[:, None]
         offs, mask = rows * n_cols + cols, (rows < n_rows) & (cols < n_cols)
         x = tl.load(x_ptr + offs, mask=mask, other=0.0).to(tl.float32)
@@ -69,8 +69,10 @@ def rmsnorm_backward(
         return dx, weight.new_zeros(weight.shape)
     n_rows, n_cols = as_rows(dx).shape
     inputs = (x.contiguous(), weight.contiguous(), dy.contiguous())
-    block = rmsnorm_backward_block(n_cols)
-    parts = min(cdiv(n_rows, block.rows), describe_gpu(x.device).sms * max(16 // block.warps, 1))
+    gpu, block = describe_gpu(x.device), rmsnorm_backward_block(n_cols)
+    parts = min(cdiv(n_rows, block.rows), gpu.sms * max(16 // block.warps, 1))
+    # Where shared memory has room, the next two steps' loads are under way during this one.
+    has_room = gpu.arch >= 80 and block.rows * block.cols * x.element_size() <= 8192
     dw_parts = x.new_empty((parts, n_cols), dtype=torch.float32)
     with torch.cuda.device_of(x):
         sums = None
@@ -79,6 +81,7 @@ def rmsnorm_backward(
             rmsnorm_sums_kernel[(n_rows,)](*inputs, sums, n_cols, BLOCK=block.cols, num_warps=8)
         rmsnorm_backward_kernel[(cdiv(n_cols, block.cols), parts)](
             *inputs, sums, None if skip is None else skip.contiguous(), dx, dw_parts,
-            n_rows, n_cols, float(eps), ROWS=block.rows, BLOCK=block.cols, num_warps=block.warps,
+            n_rows, n_cols, float(eps), ROWS=block.rows, BLOCK=block.cols,
+            STAGES=3 if has_room else 1, num_warps=block.warps,
         )  # fmt: skip
         return dx, column_sum(dw_parts, weight.dtype)

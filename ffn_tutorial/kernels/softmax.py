@@ -1,5 +1,7 @@
 """out = softmax(input * scale + mask) along dim; a row with nothing kept gives zeros"""
 
+import math
+
 import torch
 import triton
 import triton.language as tl
@@ -19,15 +21,17 @@ def softmax_kernel(
     x_ptr, mask_ptr, out_ptr, n_rows, n_cols, stride_x, stride_mask, stride_out, scale,
     sizes, x_strides, mask_strides, out_strides, diagonal_strides,
     CAUSAL: tl.constexpr, ROWS: tl.constexpr, BLOCK: tl.constexpr, WHOLE_ROW: tl.constexpr,
+    MULTIPLE: tl.constexpr = 1,
 ):  # fmt: skip
+    n_cols = n_cols // MULTIPLE * MULTIPLE  # no change, but the compiler can now widen loads
     rows = tl.program_id(0).to(n_rows.dtype) * ROWS + tl.arange(0, ROWS)[:, None]
     in_rows = rows < n_rows
-    x_rows = x_ptr + row_offset(rows, sizes, x_strides)
-    out_rows = out_ptr + row_offset(rows, sizes, out_strides)
+    x_rows = x_ptr + row_offset(rows, sizes, x_strides, MULTIPLE)
+    out_rows = out_ptr + row_offset(rows, sizes, out_strides, MULTIPLE)
     diagonal = row_offset(rows, sizes, diagonal_strides)
     mask_rows = None
     if mask_ptr is not None:
-        mask_rows = mask_ptr + row_offset(rows, sizes, mask_strides)
+        mask_rows = mask_ptr + row_offset(rows, sizes, mask_strides, MULTIPLE)
     scale = tl.cast(scale, tl.float32)  # torch.compile would pass it as fp64
 
     if WHOLE_ROW:  # the row stays in registers, so it is read once
@@ -82,9 +86,11 @@ def launch_softmax(
     if suits_few_rows(gpu, n_rows, n_cols):
         return launch_few_rows(x, n_rows, n_cols, args)
     block = reduction_block(gpu, n_cols, strided=out.stride(dim) > 1)
+    # Triton notices multiples of 16 by itself, but not that rows of 1000 start on 16 bytes too.
+    multiple = math.gcd(8, n_cols, *row_dims[1], *row_dims[2], *row_dims[3])
     softmax_kernel[(cdiv(n_rows, block.rows),)](
         *args, ROWS=block.rows, BLOCK=block.cols, WHOLE_ROW=n_cols <= block.cols,
-        num_warps=block.warps,
+        MULTIPLE=multiple, num_warps=block.warps,
     )  # fmt: skip
 
 

@@ -53,7 +53,10 @@ def split_softmax_kernel(
 
 
 def suits_few_rows(gpu: Gpu, n_rows: int, n_cols: int) -> bool:
-    return n_rows < 2 * gpu.sms and 8 * SPLIT_COLS < n_cols <= 4096 * SPLIT_COLS
+    rows_an_sm = (
+        2 if n_cols % 16 == 0 else 8
+    )  # an odd width loads slowly, so it needs more programs
+    return n_rows < rows_an_sm * gpu.sms and 8 * SPLIT_COLS < n_cols <= 4096 * SPLIT_COLS
 
 
 def launch_few_rows(x: Tensor, n_rows: int, n_cols: int, args: tuple[Any, ...]) -> None:

@@ -1,0 +1,81 @@
+"""The down product on sm_90, when there are too few tokens to give every SM a large tile.
+
+Small tiles would keep the SMs busy, but each would read the same rows again. So several programs
+share a large tile, and each sums its own stretch of K. The last one to finish adds up the parts,
+always in the same order, so the result does not depend on which that was.
+"""
+
+import torch
+import triton
+import triton.language as tl
+from torch import Tensor
+from triton.language.extra.cuda import gdc_launch_dependents, gdc_wait
+
+from .descriptors import describe, inside, is_transposed, load_block
+from .gpu import Gpu
+from .layout import cdiv
+from .paths import Tile
+from .relaunch import relaunch
+from .tiles import dot
+
+# A workspace starts with a count for each tile, of the programs that have finished with it.
+COUNTS = tl.constexpr(256)
+
+
+@triton.jit(do_not_specialize=["M", "N", "K"])
+def split_matmul_kernel(
+    a_desc, b_desc, c_ptr, residual_ptr, workspace_ptr, M, N, K,
+    B_T: tl.constexpr, SPLITS: tl.constexpr,
+    BLOCK_M: tl.constexpr, BLOCK_N: tl.constexpr, BLOCK_K: tl.constexpr, PDL: tl.constexpr,
+):  # fmt: skip
+    if PDL:
+        gdc_wait()
+        gdc_launch_dependents()
+    tile, split = tl.program_id(0) // SPLITS, tl.program_id(0) % SPLITS
+    tiles_m, steps = tl.cdiv(M, BLOCK_M), tl.cdiv(K, BLOCK_K)
+    N = N // 8 * 8  # no change, but it lets the compiler widen the last loads and stores
+    m = inside(tile % tiles_m * BLOCK_M, BLOCK_M, M)
+    n = inside(tile // tiles_m * BLOCK_N, BLOCK_N, N)
+    acc = tl.zeros((BLOCK_M, BLOCK_N), tl.float32)
+    first, last = split * steps // SPLITS, (split + 1) * steps // SPLITS
+    tl.assume(first < last)  # if the loop might not run, ptxas waits after each product
+    for step in range(first, last):
+        a = a_desc.load([m, step * BLOCK_K])
+        acc = dot(a, load_block(b_desc, step * BLOCK_K, n, B_T), acc)
+
+    rows, cols = m + tl.arange(0, BLOCK_M)[:, None], n + tl.arange(0, BLOCK_N)[None, :]
+    offs, mask = rows * N + cols, (rows < M) & (cols < N)
+    parts_ptr = workspace_ptr + COUNTS
+    tl.store(parts_ptr + split * M * N + offs, acc, mask=mask)
+    tl.debug_barrier()  # every thread has stored its values before the program reports
+    if tl.atomic_add(workspace_ptr + tile, 1.0) == SPLITS - 1:
+        total = tl.load(residual_ptr + offs, mask=mask).to(tl.float32)
+        for part in tl.static_range(SPLITS):
+            total += tl.load(parts_ptr + part * M * N + offs, mask=mask, cache_modifier=".cg")
+        tl.store(c_ptr + offs, total, mask=mask)
+
+
+def new_workspace(out: Tensor, splits: int) -> Tensor:
+    """An earlier launch has to set its first COUNTS values to zero."""
+    return out.new_empty(COUNTS.value + splits * out.numel(), dtype=torch.float32)
+
+
+def launch_split_matmul(
+    gpu: Gpu,
+    a: Tensor,
+    b: Tensor,
+    residual: Tensor,
+    out: Tensor,
+    workspace: Tensor,
+    tile: Tile,
+    splits: int,
+) -> None:
+    """out = a @ b + residual, where all but b are contiguous."""
+    (M, K), N = a.shape, b.shape[1]
+    constants = (is_transposed(b), splits, *tile[:3], gpu.has_pdl)
+    relaunch(
+        split_matmul_kernel, cdiv(M, tile.m) * cdiv(N, tile.n) * splits,
+        (a.device, a.dtype, tile, constants),
+        describe(a, tile.m, tile.k), describe(b, tile.k, tile.n), out, residual, workspace,
+        M, N, K, *constants, num_warps=tile.warps, num_stages=tile.stages, launch_pdl=gpu.has_pdl,
+    )  # fmt: skip
