@@ -20,6 +20,7 @@ if __name__ == "__main__":
         folder, page = Path(scratch), DOCS / "performance.md"
         bench([], folder, [RECORDED, *map(Path, sys.argv[1:])], quick=False, overwrite=False)
         shutil.copy(folder / "results.json", RECORDED)
-        shutil.copy(folder / "headline.png", DOCS / "images")
+        for plot in ("headline.png", "sweep.png"):
+            shutil.copy(folder / plot, DOCS / "images")
         tables = (folder / "results.md").read_text()
         page.write_text(TABLES.sub(lambda _: tables, page.read_text()))

@@ -31,6 +31,7 @@ def backward(out, *inputs):
 def launch_everything(half):
     for tokens in (1, 16, 128, 4096):
         block(tokens, 4096, 14336, half)
+    block(777, 3584, 18944, half)
     block(512, 512, 2048, half, as_linear=False)
     block(16, 2048, 2048, torch.float32)
     backward(block(2048, 2048, 2048, half, grad=True))

@@ -79,9 +79,9 @@ def test_with_no_gpu_it_shows_the_recorded_run(capsys):
     assert "RECORDED" in output and "H100" in output and "Softmax" not in output
 
 
-def test_each_recorded_row_has_the_peers_that_its_targets_name():
+def test_every_row_is_recorded_with_the_peers_that_its_targets_name():
     rows = [row for key, row in _results.recorded().items() if not key.startswith("lesson/")]
-    assert rows
+    assert {row.key for row in rows} == set(WORKLOADS)
     for row in rows:
         assert len(_tables.target_results(row)) == len(WORKLOADS[row.key].targets), row.key
 

@@ -27,5 +27,6 @@ def test_kernels_fit(name):
         assert shared_memory <= target.shared_memory, kernel
         assert warps * target.warp_size <= 1024, kernel
 
-    unused = {"sm_90": (), "gfx942": ("hopper", "one_token")}.get(name, ("hopper",))
+    hopper = ("hopper", "split_matmul")
+    unused = {"sm_90": (), "gfx942": (*hopper, "one_token")}.get(name, hopper)
     assert {kernel for kernel, *_ in compiled} == {k for k in KERNELS if not k.startswith(unused)}

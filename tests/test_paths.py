@@ -1,6 +1,7 @@
 """Each path and tile, on ragged shapes. The interpreter takes them through a pretended GPU."""
 
 import gc
+import itertools
 import weakref
 
 import pytest
@@ -9,6 +10,7 @@ from support import DEVICE, DTYPES, assert_close, check_gradients, check_op, ffn
 
 import ffn_tutorial as ft
 from ffn_tutorial.kernels import block_hopper, ffn_hopper, matmul_hopper, paths
+from ffn_tutorial.kernels import plans_hopper as plans
 from ffn_tutorial.kernels.gpu import Gpu
 
 HALF = DTYPES[-1]
@@ -39,23 +41,23 @@ def test_hopper_matmul(as_gpu, a_layout, b_layout):
 def test_an_activation_on_many_tiles_takes_the_paired_tile(as_gpu):
     as_gpu(90, sms=2)
     a, b, bias = rand(200, 72, dtype=HALF), rand(72, 520, dtype=HALF), rand(520, dtype=HALF)
-    assert paths.hopper_plan(Gpu(90, 2, 232448), 200, 520, True).tile == paths.PAIRED_TILE
+    assert plans.hopper_plan(Gpu(90, 2, 232448), 200, 520, True).tile == plans.PAIRED_TILE
     assert check_op("matmul", a, b, bias, "gelu_tanh", terms=72) == ["hopper_matmul_kernel"]
 
 
 @pytest.mark.parametrize("layout", ["transposed", "contiguous"])
-@pytest.mark.parametrize("tile", paths.HOPPER_TILES, ids=lambda tile: f"{tile.m}x{tile.n}")
+@pytest.mark.parametrize("tile", plans.HOPPER_TILES, ids=lambda tile: f"{tile.m}x{tile.n}")
 def test_every_hopper_tile_with_a_tail(as_gpu, monkeypatch, tile, layout):
     as_gpu(90, sms=3)
 
     def plan(gpu, M, N, busy_epilogue=False, stacked=1, K=0):
         chosen = tile if tile.n >= 16 * stacked else tile._replace(n=32, stages=4)
         wide_n = chosen.n // stacked * (N // chosen.n) if tile.n >= 128 else N
-        return paths.Plan(chosen, 2, wide_n, 2)
+        return plans.Plan(chosen, 2, wide_n, 2)
 
     monkeypatch.setattr(matmul_hopper, "hopper_plan", plan)
     monkeypatch.setattr(ffn_hopper, "hopper_plan", plan)
-    monkeypatch.setattr(block_hopper, "split_plan", lambda *shape: (tile, 1))
+    monkeypatch.setattr(block_hopper, "split_plan", lambda *shape: plans.Split(tile, 1))
     inputs = packed(
         ffn_inputs((tile.m + 7, tile.n + 72), 2 * tile.n + 40, HALF, weights=layout), layout
     )
@@ -63,20 +65,32 @@ def test_every_hopper_tile_with_a_tail(as_gpu, monkeypatch, tile, layout):
 
 
 @pytest.mark.parametrize("layout", ["transposed", "contiguous"])
-@pytest.mark.parametrize("tile", paths.HOPPER_TILES, ids=lambda tile: f"{tile.m}x{tile.n}")
+@pytest.mark.parametrize("tile", plans.HOPPER_TILES, ids=lambda tile: f"{tile.m}x{tile.n}")
 def test_every_hopper_tile_with_k_split(as_gpu, monkeypatch, tile, layout):
     as_gpu(90, sms=12)
-    tokens, splits = (tile.m + 7, 3) if layout == "transposed" else (tile.m - 5, 2)
-    monkeypatch.setattr(block_hopper, "split_plan", lambda *shape: (tile, splits))
-    inputs = ffn_inputs((tokens, tile.n + 24), 3 * tile.k + 40, HALF, weights=layout)
+    tokens, split = {
+        "transposed": (tile.m + 7, plans.Split(tile, parts=3, programs=11, stretch=1)),
+        "contiguous": (tile.m - 5, plans.Split(tile, parts=2, programs=4, stretch=2)),
+    }[layout]
+    monkeypatch.setattr(block_hopper, "split_plan", lambda *shape: split)
+    inputs = ffn_inputs((tokens, tile.n + 8), 3 * tile.k + 40, HALF, weights=layout)
     kernels = check_op("ffn", *inputs, terms=1100, roundings=4)
     assert kernels == [*HOPPER_FFN[:2], "split_matmul_kernel"]
 
 
 def test_k_is_split_only_when_tiles_are_few():
-    assert paths.split_plan(H100, 128, 2048, 8192)[1] > 1
-    assert paths.split_plan(H100, 4096, 2048, 8192)[1] == 1
-    assert paths.split_plan(H100, 16, 2048, 64)[1] == 1
+    assert plans.split_plan(H100, 128, 2048, 8192).parts > 1
+    assert plans.split_plan(H100, 4096, 2048, 8192).parts == 1
+    assert plans.split_plan(H100, 16, 2048, 64).parts == 1
+
+
+@pytest.mark.parametrize("K", [8, 520, 1536, 18944])
+def test_every_part_of_a_split_has_programs_and_steps(K):
+    for M, N in itertools.product(range(2, 1300, 37), (72, 896, 3584)):
+        for _, (tile, parts, programs, stretch) in plans.timed_splits(H100, M, N, K):
+            tiles = -(-M // tile.m) * -(-N // tile.n)
+            assert tiles * (parts - 1) < programs <= min(tiles * parts, H100.sms)
+            assert 0 < stretch * (parts - 1) * tile.k < K
 
 
 def test_a_strided_input_keeps_the_hopper_products(as_gpu):
@@ -132,7 +146,7 @@ def test_separate_weights_in_either_order_in_memory(as_gpu, layout, swapped):
 
 @pytest.mark.parametrize(
     ("dtype", "width", "inner"),
-    [(dtype, *size) for dtype in DTYPES for size in ((37, 29), (1030, 22))] + [(HALF, 3, 8200)],
+    [(dtype, *size) for dtype in DTYPES for size in ((37, 29), (1030, 22))] + [(HALF, 3, 4200)],
     ids=str,
 )
 def test_one_token(as_gpu, dtype, width, inner):
@@ -203,13 +217,13 @@ def test_a_t4_gets_a_tile_that_fits():
 
 
 def test_a_short_last_round_is_cut_into_half_tiles():
-    plan = paths.hopper_plan(H100, 512, 14336, stacked=2)
+    plan = plans.hopper_plan(H100, 512, 14336, stacked=2)
     assert (plan.tile[:2], plan.rounds, plan.wide_n) == ((128, 256), 3, 99 * 128)
-    assert paths.hopper_plan(H100, 4096, 4096).wide_n == 4096
+    assert plans.hopper_plan(H100, 4096, 4096).wide_n == 4096
 
 
 @pytest.mark.hopper
-@pytest.mark.parametrize("tokens", [1, 3, 40, 130, 333, 777, 4096])
+@pytest.mark.parametrize("tokens", [1, 3, 40, 130, 333, 777, 1500, 4096])
 def test_a_real_size_twice_and_in_a_graph(tokens):
     """The second call takes the cheap launch, and a replay must see new values."""
     x, *weights = ffn_inputs((tokens, 2048), 8192, HALF)

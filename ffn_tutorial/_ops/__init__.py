@@ -36,9 +36,8 @@ def _is_traced(x: Any) -> bool:
 
 
 def _needs_gradient(*tensors: Any) -> bool:
-    if (
-        forward_ad._current_level >= 0
-    ):  # an autograd.Function refuses a tangent; a launcher drops it
+    # In forward mode, an autograd.Function refuses a tangent, where a launcher would drop it.
+    if forward_ad._current_level >= 0:
         return True
     return torch.is_grad_enabled() and any(getattr(x, "requires_grad", False) for x in tensors)
 

@@ -2,6 +2,7 @@
 
 from typing import Any
 
+import torch
 import triton
 import triton.language as tl
 from torch import Tensor
@@ -12,7 +13,8 @@ from .ffn_hopper import launch_hopper_gated, suits_hopper_gated
 from .gpu import Gpu
 from .layout import as_rows, cdiv
 from .matmul_hopper import launch_hopper_matmul
-from .paths import reduction_block, split_plan
+from .paths import reduction_block
+from .plans_hopper import split_plan
 from .relaunch import relaunch, replay
 from .rmsnorm import rmsnorm_kernel
 from .split_hopper import COUNTS, launch_split_matmul, new_workspace
@@ -71,8 +73,9 @@ def three_launches(
     if workspace is None:
         launch_hopper_matmul(gpu, hidden, w_down, None, None, x, out)
     else:
-        tile, splits = split_plan(gpu, M, width, inner)
-        launch_split_matmul(gpu, hidden, w_down, x, out, workspace, tile, splits)
+        launch_split_matmul(
+            gpu, hidden, w_down, x, out, workspace, split_plan(gpu, M, width, inner)
+        )
 
 
 def launch_hopper_block(
@@ -86,10 +89,10 @@ def launch_hopper_block(
     activation: Any,
     keep: tuple[Tensor, Tensor] | None,
 ) -> Tensor:
-    rows, out = as_rows(x), x.new_empty(x.shape)
+    rows, out = as_rows(x), torch.empty_like(x)
     (M, width), inner = rows.shape, w_gate.shape[1]
-    _, splits = split_plan(gpu, M, width, inner)
-    workspace = new_workspace(out, splits) if splits > 1 else None
+    parts = split_plan(gpu, M, width, inner).parts
+    workspace = new_workspace(out, parts) if parts > 1 else None
     written = (x.new_empty((M, inner)), as_rows(out), workspace, *(keep or (None, None)))
     layout = (rows.stride(), w_gate.stride(), w_down.stride(), w_up.data_ptr() - w_gate.data_ptr())
     replay(

@@ -14,7 +14,7 @@ from triton.language.extra.cuda import gdc_launch_dependents, gdc_wait
 
 from .descriptors import Descriptor, can_describe, describe, halves, inside, is_transposed
 from .gpu import Gpu
-from .paths import hopper_plan
+from .plans_hopper import hopper_plan
 from .relaunch import relaunch
 from .tiles import dot, grouped_tile
 

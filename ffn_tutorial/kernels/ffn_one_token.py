@@ -6,6 +6,7 @@ would not help: what counts is many small programs, each streaming a few contigu
 
 from typing import Any
 
+import torch
 import triton
 import triton.language as tl
 from torch import Tensor
@@ -55,14 +56,14 @@ def one_token_down_kernel(
     BLOCK_N: tl.constexpr, BLOCK_K: tl.constexpr, PDL: tl.constexpr,
 ):  # fmt: skip
     offs_n = tl.program_id(0) * BLOCK_N + tl.arange(0, BLOCK_N)
-    offs_k = tl.arange(0, BLOCK_K)[None, :]
+    first = tl.arange(0, BLOCK_K)[None, :]
     # The gated kernel writes no weight, so the first block can be loaded before it has finished.
-    acc = load_columns(w_ptr, offs_n, offs_k, N, K, stride_wn)
+    acc = load_columns(w_ptr, offs_n, first, N, K, stride_wn)
     if PDL:
         gdc_wait()
-    acc *= tl.load(hidden_ptr + offs_k, mask=offs_k < K, other=0.0).to(tl.float32)
-    for _ in range(BLOCK_K, K, BLOCK_K):
-        offs_k += BLOCK_K
+    acc *= tl.load(hidden_ptr + first, mask=first < K, other=0.0).to(tl.float32)
+    for k in range(BLOCK_K, K, BLOCK_K):
+        offs_k = k + first
         hidden = tl.load(hidden_ptr + offs_k, mask=offs_k < K, other=0.0).to(tl.float32)
         acc += hidden * load_columns(w_ptr, offs_n, offs_k, N, K, stride_wn)
     x = tl.load(x_ptr + offs_n, mask=offs_n < N).to(tl.float32)
@@ -88,7 +89,7 @@ def launch_one_token(
 ) -> Tensor:
     width, inner = w_gate.shape
     x, w_norm = x.contiguous(), w_norm.contiguous()
-    hidden, out = w_gate.new_empty(inner), x.new_empty(x.shape)
+    hidden, out = w_gate.new_empty(inner), torch.empty_like(x)
     strides = (w_gate.stride(1), w_up.stride(1), w_down.stride(1))
     aligned = tuple(tensor.data_ptr() % 16 == 0 for tensor in (x, w_norm, w_gate, w_up, w_down))
     variant = (gpu, x.device, x.dtype, w_gate.dtype, width, inner, strides, aligned)

@@ -10,7 +10,7 @@ from triton.language.extra.cuda import gdc_launch_dependents, gdc_wait
 
 from .descriptors import can_describe, describe, halves, inside, is_transposed, load_block
 from .gpu import Gpu
-from .paths import PAIRED_TILE, hopper_plan
+from .plans_hopper import PAIRED_TILE, hopper_plan
 from .relaunch import relaunch
 from .tiles import dot, grouped_tile
 
@@ -103,7 +103,9 @@ def launch_hopper_matmul(
     piece = tile.n // 2 if tile.n >= 128 else tile.n
     # A residual's block, or an fp32 output's, takes shared memory that the loads could have had.
     flatten, stages = rounds > 1 and residual is None, tile.stages - (out.element_size() == 4)
-    constants = (is_transposed(a), is_transposed(b), activation, flatten, *tile[:3], gpu.has_pdl)
+    # A single long round of tiles runs slower after an early launch, by more than that saves.
+    pdl = gpu.has_pdl and (rounds > 1 or K < 8192 or M <= 64)
+    constants = (is_transposed(a), is_transposed(b), activation, flatten, *tile[:3], pdl)
     variant = (a.device, a.dtype, out.dtype, tile, wide_n < N, bias is None, residual is None)
     relaunch(
         hopper_matmul_kernel, programs, (variant, constants),
@@ -111,7 +113,7 @@ def launch_hopper_matmul(
         describe(b, tile.k, tile.n // 2) if wide_n < N else None, describe(out, tile.m, piece),
         bias, None if residual is None else describe(residual, tile.m, piece),
         M, N, K, wide_n, *constants,
-        num_warps=tile.warps, num_stages=stages, launch_pdl=gpu.has_pdl,
+        num_warps=tile.warps, num_stages=stages, launch_pdl=pdl,
         maxnreg=128 if tile == PAIRED_TILE else None,  # so that two programs' registers fit
     )  # fmt: skip
     return out

@@ -4,7 +4,6 @@ These are rules, not a tuner: no call times anything, so a new token count never
 """
 
 import functools
-from collections.abc import Iterator
 from typing import NamedTuple
 
 from .gpu import INTERPRETER, Gpu
@@ -101,78 +100,8 @@ def one_token_block(K: int) -> RowBlock:
 
 @functools.lru_cache(maxsize=1024)
 def one_token_down_block(K: int) -> RowBlock:
-    """Wider, because its first block is loaded while the gated product is still running."""
-    return RowBlock(2, min(max(next_power_of_2(K), 2048), 8192), warps=8)
-
-
-class Plan(NamedTuple):
-    """How a persistent product is shared out."""
-
-    tile: Tile
-    programs: int
-    wide_n: int  # columns from here on go in tiles half as wide
-    rounds: int  # the most full tiles that one program gets
-
-
-# Each tile for sm_90, with the microseconds that one SM of an H100 takes over 1024 terms of it.
-HOPPER_TILES = {
-    Tile(128, 256, 64, warps=8, stages=4): 9.8,
-    Tile(128, 128, 64, warps=8, stages=6): 5.5,
-    Tile(64, 128, 128, warps=4, stages=4): 4.0,
-    Tile(64, 64, 128, warps=4, stages=6): 2.9,
-    Tile(64, 32, 256, warps=4, stages=4): 2.2,
-    Tile(64, 16, 256, warps=4, stages=5): 1.7,
-    Tile(16, 64, 256, warps=4, stages=5): 2.1,
-}
-# Two of these fit on an SM, so one's activation overlaps the other's products.
-PAIRED_TILE = Tile(128, 128, 64, warps=8, stages=3)
-
-
-def estimate(tile: Tile, M: int, N: int, K: int, rounds: float) -> float:
-    """Roughly the microseconds that a product takes, beyond its launch."""
-    zero_fill = 1.2 + 0.08 * (tile.m - M)  # the copy engine is slow over rows that are not there
-    products = rounds * max(HOPPER_TILES[tile], zero_fill) * K / 1024
-    reading_weights = N * K / 1.5e6
-    return max(products, reading_weights) + tile.m * tile.n / 16384
-
-
-def share_out(tile: Tile, slots: int, M: int, N: int, stacked: int) -> tuple[float, Plan]:
-    """The plan for one tile, and how long it takes, counted in tiles."""
-    width = tile.n // stacked
-    tiles_m, tiles_n = cdiv(M, tile.m), cdiv(N, width)
-    rounds = cdiv(tiles_m * tiles_n, slots)
-    wide = (rounds - 1) * slots // tiles_m  # the columns of tiles that all rounds but the last hold
-    if tile.n >= 128 and wide > 0 and tiles_m * cdiv(N - wide * width, width // 2) <= slots:
-        return rounds - 0.3, Plan(tile, slots, wide * width, rounds - 1)
-    return rounds, Plan(tile, cdiv(tiles_m * tiles_n, rounds), N, rounds)
-
-
-def timed_plans(gpu: Gpu, M: int, N: int, K: int, stacked: int) -> Iterator[tuple[float, Plan]]:
-    for tile in HOPPER_TILES:
-        if tile.n >= 16 * stacked:
-            rounds, plan = share_out(tile, gpu.sms, M, N, stacked)
-            yield estimate(tile, M, N * stacked, K, rounds), plan
-
-
-@functools.lru_cache(maxsize=4096)
-def hopper_plan(
-    gpu: Gpu, M: int, N: int, busy_epilogue: bool = False, stacked: int = 1, K: int = 4096
-) -> Plan:
-    """The plan that finishes first. A tile's columns come from `stacked` weights side by side."""
-    tiles = cdiv(M, PAIRED_TILE.m) * cdiv(N, PAIRED_TILE.n)
-    if busy_epilogue and tiles >= 4 * gpu.sms:
-        rounds = cdiv(tiles, 2 * gpu.sms)
-        return Plan(PAIRED_TILE, cdiv(tiles, rounds), N, rounds)
-    return min(timed_plans(gpu, M, N, K, stacked))[1]
-
-
-@functools.lru_cache(maxsize=4096)
-def split_plan(gpu: Gpu, M: int, N: int, K: int) -> tuple[Tile, int]:
-    """A tile, and among how many programs to split its K loop. 1 means that no split pays."""
-    timed = [(time, plan.tile, 1) for time, plan in timed_plans(gpu, M, N, K, 1)]
-    for tile in HOPPER_TILES:
-        most = min(gpu.sms // (cdiv(M, tile.m) * cdiv(N, tile.n)), cdiv(K, tile.k), 4)
-        for splits in range(2, most + 1):
-            adding_up = splits * (tile.m * tile.n) ** 0.5 / 36
-            timed.append((estimate(tile, M, N, K, 1 / splits) + adding_up, tile, splits))
-    return min(timed)[1:]
+    """Its first block loads while the gated product still runs, so take a whole column if it fits."""
+    cols = max(next_power_of_2(K), 2048)
+    if cols == 2048 or (cols <= 16384 and K / cols > 0.75):
+        return RowBlock(max(4096 // cols, 1), cols, warps=8)
+    return RowBlock(2, 4096, warps=4)

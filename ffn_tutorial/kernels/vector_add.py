@@ -31,5 +31,6 @@ def vector_add(x: Tensor, y: Tensor) -> Tensor:
     n = out.numel()
     if n > 0:
         with torch.cuda.device_of(x):
-            vector_add_kernel[(cdiv(n, 1024),)](x.contiguous(), y.contiguous(), out, n, BLOCK=1024)
+            x, y = x.contiguous(), y.contiguous()
+            vector_add_kernel[(cdiv(n, 1024),)](x, y, out, n, BLOCK=1024, num_warps=8)
     return out

@@ -441,6 +441,7 @@ ft.course.show_source(finished.vector_add_kernel, finished.vector_add)
 #   would read the wrong ones. This copies such a view first. Lesson 02 shows how to avoid the copy.
 # - **Checks.** Wrong shapes raise an error before the launch, empty tensors launch nothing, and the
 #   kernel runs on the GPU that holds `x`.
+# - **`num_warps=8`** sets how many threads share a block. Lesson 03 comes back to it.
 #
 # ## Recap
 #

@@ -591,6 +591,8 @@ ft.course.show_source(softmax_kernel)
 # - A program takes several rows when they are short.
 # - It takes any `dim`, any strides, a bool mask (`True` keeps) and attention's `scale`. A mask of
 #   shape `(batch, 1, T, T)` is shared by the heads through a stride of 0.
+# - `MULTIPLE` tells the compiler that every row starts at a multiple of 2, 4 or 8 elements, so that
+#   a thread can load several at once. Lesson 09 shows how to see that in the compiled code.
 # - With `causal=True` it does not load the future, which is nearly half of the scores.
 
 # %%

@@ -520,9 +520,12 @@ for (_, before), (name, after) in pairwise(times):
 #
 # The package's Hopper kernel is step 6 with lesson 04's epilogue, and with transposed inputs
 # allowed. `ft.matmul` takes it on an sm_90 GPU when the tensors suit a descriptor, and the portable
-# kernel otherwise. It adds two refinements. If the last round of tiles would leave most SMs idle,
-# it cuts those tiles narrower. And with `PDL` (programmatic dependent launch) it starts up while
-# the kernel before it is finishing.
+# kernel otherwise. It adds three refinements:
+#
+# - If the last round of tiles would leave most SMs idle, it cuts those tiles narrower.
+# - `inside` moves a tile that overhangs the edge back over its neighbour. A descriptor would fill
+#   the overhang with zeros, but that turned out to be slower than loading real rows again.
+# - With `PDL` (programmatic dependent launch) it starts up while the kernel before it is finishing.
 
 # %%
 from ffn_tutorial.kernels.matmul_hopper import hopper_matmul_kernel, product_tiles

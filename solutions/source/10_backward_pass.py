@@ -629,7 +629,8 @@ ft.course.show_source(rmsnorm_backward_kernel)
 # them once for both gradients. That is possible because of the third cure: a program owns whole
 # rows, which `dx` needs, and keeps a partial sum of `dw` for a second launch to add up. With the
 # whole row at hand, it recomputes $r$ and needs no `rstd`. You can read past `sums_ptr`, which is
-# for rows wider than a block, and `skip_ptr`, which is for the residual of lesson 07.
+# for rows wider than a block, and `skip_ptr`, which is for the residual of lesson 07. `STAGES` lets
+# the next rows load while these are worked on, as lesson 09's stages did for the K loop.
 #
 # SwiGLU's takes the activation and its derivative as compile-time arguments, as in lesson 06.
 

@@ -185,8 +185,8 @@ for layout, sample in {"contiguous": transposed.contiguous(), "transposed": tran
 
 # %% [markdown]
 # The lie shows only on the transposed input, so test with awkward ones. Compare the strides
-# yourself, too: not every PyTorch release's `opcheck` does. Nor does it know your formula: values
-# and gradients need the tests of the earlier lessons.
+# yourself, too: in some PyTorch releases, `opcheck` does so only on a GPU. Nor does it know your
+# formula: values and gradients need the tests of the earlier lessons.
 #
 # ### Exercise 2: a whole op
 #

@@ -24,7 +24,7 @@ import torch
 
 from .shipping import Parcel, pack, unpack
 
-_SECONDS_TO_START = 300
+SECONDS_TO_START = 300
 
 
 class WorkerLost(Exception):
@@ -110,7 +110,7 @@ class Worker:
         self.start()
         try:
             if not self._ready:
-                self._ready = self._receive(_SECONDS_TO_START)
+                self._ready = self._receive(SECONDS_TO_START)
             self._pipe.send(parcel)
             return self._receive(seconds)
         except BaseException:  # an interrupt too: the answer to this job must not meet the next

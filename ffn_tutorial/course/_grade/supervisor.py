@@ -16,10 +16,10 @@ from typing import Any, NamedTuple
 from ..._environment import choose_device
 from .._checker.check import SECONDS_TO_COMPILE
 from .._checker.report import FAILED
+from .._checker.worker import SECONDS_TO_START
 from . import runner
 from .submissions import read_code, recognise_exercises
 
-_SECONDS_TO_START = 300
 _MOST_RUNS = 4
 _FORKS = multiprocessing.get_context("forkserver")
 _FORKS.set_forkserver_preload([runner.__name__])
@@ -65,13 +65,13 @@ def _run(job: dict[str, Any], stop: threading.Event) -> tuple[list[Any], str, st
 
 def _watch(process: BaseProcess, log: Path, seconds: int, stop: threading.Event) -> bool:
     """Wait until the process ends or has graded everything. False if one step takes too long."""
-    seen, deadline = 0, time.monotonic() + _SECONDS_TO_START
+    seen, deadline = 0, time.monotonic() + SECONDS_TO_START
     while not wait([process.sentinel], timeout=0.1) and not stop.is_set():
         if len(events := _events(log)) > seen:
             if events[-1] == ["done"]:
                 break
             # The checker keeps an exercise's time itself, so this is only a backstop for it.
-            grace = 0 if events[-1][0] == "cell" else _SECONDS_TO_START + SECONDS_TO_COMPILE
+            grace = 0 if events[-1][0] == "cell" else SECONDS_TO_START + SECONDS_TO_COMPILE
             seen, deadline = len(events), time.monotonic() + seconds + grace
         if time.monotonic() > deadline:
             return False
