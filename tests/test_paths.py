@@ -79,7 +79,7 @@ def test_every_hopper_tile_with_k_split(as_gpu, monkeypatch, tile, layout):
 
 
 def test_k_is_split_only_when_tiles_are_few():
-    assert plans.split_plan(H100, 128, 2048, 8192).parts > 1
+    assert plans.split_plan(H100, 333, 2048, 8192).parts > 1
     assert plans.split_plan(H100, 4096, 2048, 8192).parts == 1
     assert plans.split_plan(H100, 16, 2048, 64).parts == 1
 
