@@ -154,9 +154,7 @@ def ffn(dtype: torch.dtype, tokens: int, width: int, inner: int, layout: str = "
     calls[LIGER] = lambda: peers.liger_packed_ffn(x, w_norm, w_packed, w_down)
     calls[FLASHINFER] = lambda: peers.flashinfer_ffn(x, w_norm, w_packed, w_down)
     if tokens <= 16:
-        from ._reading import (
-            block_sums,
-        )  # it imports Triton, which must wait for the device's choice
+        from ._reading import block_sums  # Triton may be imported only once the device is chosen
 
         flat = _rand(dtype, 3 * width * inner)
         return Contest(calls, {"reading the weights": lambda: block_sums(flat)})

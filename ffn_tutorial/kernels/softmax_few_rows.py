@@ -53,9 +53,8 @@ def split_softmax_kernel(
 
 
 def suits_few_rows(gpu: Gpu, n_rows: int, n_cols: int) -> bool:
-    rows_an_sm = (
-        2 if n_cols % 16 == 0 else 8
-    )  # an odd width loads slowly, so it needs more programs
+    # An odd width loads slowly, so it takes more programs to keep the memory busy.
+    rows_an_sm = 2 if n_cols % 16 == 0 else 8
     return n_rows < rows_an_sm * gpu.sms and 8 * SPLIT_COLS < n_cols <= 4096 * SPLIT_COLS
 
 

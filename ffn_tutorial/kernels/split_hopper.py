@@ -1,4 +1,4 @@
-"""The down product on sm_90, when there are too few tokens to give every SM a large tile.
+"""The down product on sm_90, when there are too few large tiles to give every SM one.
 
 Small tiles would keep the SMs busy, but each would read the same rows again. So several programs
 share a large tile, and each sums its own stretch of K. The last one to finish adds up the parts,
