@@ -8,7 +8,7 @@
 BASE_PYTHON ?= python3
 VENV ?= .venv
 EXTRA ?= course
-JOBS ?= $(shell n=$$(nproc); echo $$((n < 8 ? n : 8)))
+JOBS ?= $(shell n=$$(env -u OMP_NUM_THREADS nproc); echo $$((n < 8 ? n : 8)))
 
 ifeq ($(origin PYTHON), command line)
 READY = own-environment
