@@ -29,7 +29,7 @@ def _module() -> Any:
 @functools.cache
 def repair() -> None:
     """Make the interpreter behave as a GPU does, where it is known not to."""
-    for fix in (_index_with_item, _round_bf16, _quiet_and_quick_launches):
+    for fix in (_index_with_item, _round_bf16, _broadcast_bools, _quiet_and_quick_launches):
         with contextlib.suppress(*_MOVED):
             fix(_module())
 
@@ -61,6 +61,19 @@ def _round_bf16(interpreter: Any) -> None:
         )
 
     interpreter.InterpreterBuilder.cast_impl = cast
+
+
+def _broadcast_bools(interpreter: Any) -> None:
+    """A comparison of scalars is broadcast in its operands' dtype, which 3.9 refuses as a mask."""
+    original = interpreter.InterpreterBuilder.create_splat
+    handle = interpreter.TensorHandle
+
+    def splat(builder: Any, block_type: Any, scalar: Any) -> Any:
+        if scalar.data.dtype == np.bool_:
+            scalar = handle(scalar.data, tl.int1)
+        return original(builder, block_type, scalar)
+
+    interpreter.InterpreterBuilder.create_splat = splat
 
 
 def _quiet_and_quick_launches(interpreter: Any) -> None:

@@ -3,6 +3,7 @@
 import pytest
 import torch
 import triton
+import triton.language as tl
 from support import DEVICE, DTYPES, assert_close, check_op, ffn_inputs, rand, widen
 
 import ffn_tutorial as ft
@@ -246,3 +247,16 @@ def test_out_leaves_its_neighbours_alone(enable_pdl):
     assert ft.gelu_and_mul(x, out, enable_pdl) is out
     assert_close(out, ft.reference.gelu_and_mul(x.double()))
     assert not buffer[0].any() and not buffer[6].any()
+
+
+@triton.jit
+def first_rows_kernel(out_ptr, n_rows):
+    row, cols = tl.program_id(0), tl.arange(0, 4)
+    tl.store(out_ptr + row * 4 + cols, 1.0, mask=row < n_rows)
+    tl.store(out_ptr + row * 4 + cols, 2.0, mask=(row < n_rows) & (cols < 1))
+
+
+def test_a_mask_may_be_a_comparison_of_scalars():
+    out = ft.vector_add(*torch.zeros(2, 3, 4, device=DEVICE))  # an op has set the interpreter up
+    first_rows_kernel[(3,)](out, 2)
+    assert out.tolist() == [[2, 1, 1, 1], [2, 1, 1, 1], [0, 0, 0, 0]]
