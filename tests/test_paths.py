@@ -41,7 +41,7 @@ def test_hopper_matmul(as_gpu, a_layout, b_layout):
 def test_an_activation_on_many_tiles_takes_the_paired_tile(as_gpu):
     as_gpu(90, sms=2)
     a, b, bias = rand(200, 72, dtype=HALF), rand(72, 520, dtype=HALF), rand(520, dtype=HALF)
-    assert plans.hopper_plan(Gpu(90, 2, 232448), 200, 520, True).tile == plans.PAIRED_TILE
+    assert plans.hopper_plan(Gpu(90, 2, 232448), 200, 520, 72, True).tile == plans.PAIRED_TILE
     assert check_op("matmul", a, b, bias, "gelu_tanh", terms=72) == ["hopper_matmul_kernel"]
 
 
@@ -50,7 +50,7 @@ def test_an_activation_on_many_tiles_takes_the_paired_tile(as_gpu):
 def test_every_hopper_tile_with_a_tail(as_gpu, monkeypatch, tile, layout):
     as_gpu(90, sms=3)
 
-    def plan(gpu, M, N, busy_epilogue=False, stacked=1, K=0):
+    def plan(gpu, M, N, K, busy_epilogue=False, stacked=1):
         chosen = tile if tile.n >= 16 * stacked else tile._replace(n=32, stages=4)
         wide_n = chosen.n // stacked * (N // chosen.n) if tile.n >= 128 else N
         return plans.Plan(chosen, 2, wide_n, 2)
@@ -217,9 +217,9 @@ def test_a_t4_gets_a_tile_that_fits():
 
 
 def test_a_short_last_round_is_cut_into_half_tiles():
-    plan = plans.hopper_plan(H100, 512, 14336, stacked=2)
+    plan = plans.hopper_plan(H100, 512, 14336, 4096, stacked=2)
     assert (plan.tile[:2], plan.rounds, plan.wide_n) == ((128, 256), 3, 99 * 128)
-    assert plans.hopper_plan(H100, 4096, 4096).wide_n == 4096
+    assert plans.hopper_plan(H100, 4096, 4096, 4096).wide_n == 4096
 
 
 @pytest.mark.hopper

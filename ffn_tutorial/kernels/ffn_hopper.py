@@ -128,7 +128,7 @@ def launch_hopper_gated(
     apart = (w_up.data_ptr() - w_gate.data_ptr()) // 2
     gate_index, lower = (0, w_gate) if apart > 0 else (1, w_up)  # strides cannot be negative
     stacks = is_transposed(w_gate)
-    tile, programs, wide_n, rounds = hopper_plan(gpu, M, N, stacked=2 if stacks else 1, K=K)
+    tile, programs, wide_n, rounds = hopper_plan(gpu, M, N, K, stacked=2 if stacks else 1)
     block_n = tile.n // 2 if stacks else tile.n
     piece = block_n // 2 if tile.n >= 128 else block_n
 

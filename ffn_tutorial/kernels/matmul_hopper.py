@@ -97,7 +97,7 @@ def launch_hopper_matmul(
 ) -> Tensor:
     (M, K), N = a.shape, b.shape[1]
     busy_epilogue = activation is not None and K <= 2048
-    tile, programs, wide_n, rounds = hopper_plan(gpu, M, N, busy_epilogue, K=K)
+    tile, programs, wide_n, rounds = hopper_plan(gpu, M, N, K, busy_epilogue)
     if bias is not None and (bias.stride(0) != 1 or bias.data_ptr() % 16 != 0):
         bias = bias.clone(memory_format=torch.contiguous_format)
     piece = tile.n // 2 if tile.n >= 128 else tile.n

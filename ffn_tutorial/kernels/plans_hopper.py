@@ -68,7 +68,7 @@ def timed_plans(gpu: Gpu, M: int, N: int, K: int, stacked: int) -> Iterator[tupl
 
 @functools.lru_cache(maxsize=4096)
 def hopper_plan(
-    gpu: Gpu, M: int, N: int, busy_epilogue: bool = False, stacked: int = 1, K: int = 4096
+    gpu: Gpu, M: int, N: int, K: int, busy_epilogue: bool = False, stacked: int = 1
 ) -> Plan:
     """The plan that finishes first. A tile's columns come from `stacked` weights side by side."""
     tiles = cdiv(M, PAIRED_TILE.m) * cdiv(N, PAIRED_TILE.n)
