@@ -38,6 +38,8 @@ def launch_everything(half):
     for dtype in (half, torch.float32):
         a, b = empty(8192, 768, dtype=dtype), empty(768, 3072, dtype=dtype)
         ft.matmul(a, b, b[0], "gelu_tanh", empty(8192, 3072, dtype=dtype))
+    square = empty(4096, 4096, dtype=half)
+    ft.matmul(square, square, square[0], "silu")  # the largest tile, and a bias beside it
     for width in (1024, 32768, 131072):
         x, w = (empty(*shape, dtype=half, grad=True) for shape in ((300, width), (width,)))
         backward(ft.rmsnorm(x, w), x, w)

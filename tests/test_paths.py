@@ -78,8 +78,18 @@ def test_every_hopper_tile_with_k_split(as_gpu, monkeypatch, tile, layout):
     assert kernels == [*HOPPER_FFN[:2], "split_matmul_kernel"]
 
 
+@pytest.mark.parametrize("tile", plans.HOPPER_TILES, ids=lambda tile: f"{tile.m}x{tile.n}")
+def test_every_hopper_tile_with_a_bias(as_gpu, monkeypatch, tile):
+    as_gpu(90, sms=3)
+    M, N, K = tile.m + 7, 2 * tile.n + 40, tile.k + 8
+    plan = plans.Plan(tile, 2, tile.n if tile.n == 256 else N, 2)
+    monkeypatch.setattr(matmul_hopper, "hopper_plan", lambda *shape: plan)
+    a, b, bias = rand(M, K, dtype=HALF), rand(K, N, dtype=HALF), rand(N, dtype=HALF)
+    assert check_op("matmul", a, b, bias, "silu", terms=K) == ["hopper_matmul_kernel"]
+
+
 def test_k_is_split_only_when_tiles_are_few():
-    assert plans.split_plan(H100, 333, 2048, 8192).parts > 1
+    assert plans.split_plan(H100, 640, 4096, 14336).parts > 1
     assert plans.split_plan(H100, 4096, 2048, 8192).parts == 1
     assert plans.split_plan(H100, 16, 2048, 64).parts == 1
 
@@ -223,12 +233,17 @@ def test_a_short_last_round_is_cut_into_half_tiles():
 
 
 @pytest.mark.hopper
+@pytest.mark.parametrize(("width", "inner"), [(2048, 8192), (4096, 2048)])
 @pytest.mark.parametrize("tokens", [1, 3, 40, 130, 333, 777, 1500, 4096])
-def test_a_real_size_twice_and_in_a_graph(tokens):
-    """The second call takes the cheap launch, and a replay must see new values."""
-    x, *weights = ffn_inputs((tokens, 2048), 8192, HALF)
+def test_a_real_size_twice_and_in_a_graph(tokens, width, inner):
+    """The second call takes the cheap launch, and a replay must see new values.
+
+    With many tokens, only the down product launches early at one size, and only the gated one at
+    the other.
+    """
+    x, *weights = ffn_inputs((tokens, width), inner, HALF)
     first = ft.ffn(x, *weights)
-    assert_close(first, ft.reference.ffn(*map(widen, (x, *weights))), terms=10240, roundings=4)
+    assert_close(first, ft.reference.ffn(*map(widen, (x, *weights))), width + inner, roundings=4)
     assert torch.equal(ft.ffn(x, *weights), first)
     graph, held = torch.cuda.CUDAGraph(), torch.zeros_like(x)
     with torch.cuda.graph(graph):

@@ -8,11 +8,17 @@ from typing import Any
 import triton
 import triton.language as tl
 
+from .checks import INTERPRETED
+
 
 @triton.jit
 def inverse_of_one_plus_exp2(x):
-    root = tl.rsqrt(1 + tl.exp2(x))  # these are one instruction each; exp and / are several
-    return root * root
+    total = 1 + tl.exp2(x)  # exp2 and NVIDIA's rcp are one instruction each; exp and / are several
+    if not INTERPRETED and tl.target_info.is_cuda():
+        rcp: tl.constexpr = "rcp.approx.ftz.f32 $0, $1;"
+        return tl.inline_asm_elementwise(rcp, "=f,f", [total], tl.float32, is_pure=True, pack=1)
+    else:
+        return 1 / total
 
 
 @triton.jit

@@ -1,4 +1,4 @@
-"""The whole block on sm_90: three launches, each starting up while the one before it finishes."""
+"""The whole block on sm_90: three launches, which overlap where that saves time."""
 
 from typing import Any
 

@@ -14,7 +14,7 @@ from triton.language.extra.cuda import gdc_launch_dependents, gdc_wait
 
 from .descriptors import Descriptor, can_describe, describe, halves, inside, is_transposed
 from .gpu import Gpu
-from .plans_hopper import hopper_plan
+from .plans_hopper import hopper_plan, launches_early
 from .relaunch import relaunch
 from .tiles import dot, grouped_tile
 
@@ -137,8 +137,8 @@ def launch_hopper_gated(
             return Descriptor(lower, [2, N, K], [abs(apart), lower.stride(1), 1], [2, cols, tile.k])
         return Descriptor(lower, [2, K, N], [abs(apart), lower.stride(0), 1], [1, tile.k, cols])
 
-    flatten = rounds > 1 or not stacks
-    constants = (gate_index, activation, flatten, tile.m, block_n, tile.k, gpu.has_pdl)
+    flatten, pdl = rounds > 1 or not stacks, launches_early(gpu, M, K)
+    constants = (gate_index, activation, flatten, tile.m, block_n, tile.k, pdl)
     variant = (h.device, h.dtype, tile, stacks, wide_n < N, keep is None)
     relaunch(
         hopper_gated_kernel, programs, (variant, constants),
@@ -146,6 +146,6 @@ def launch_hopper_gated(
         describe(out, tile.m, piece),
         *((None, None) if keep is None else (describe(x, tile.m, piece) for x in keep)),
         M, N, K, wide_n, gated_side_by_side if stacks else gated_in_turn, *constants,
-        num_warps=tile.warps, num_stages=tile.stages, launch_pdl=gpu.has_pdl,
+        num_warps=tile.warps, num_stages=tile.stages, launch_pdl=pdl,
     )  # fmt: skip
     return out

@@ -26,9 +26,9 @@ class Plan(NamedTuple):
 # Each tile for sm_90, with the microseconds that one SM of an H100 takes over 1024 terms of it.
 HOPPER_TILES = {
     Tile(128, 256, 64, warps=8, stages=4): 9.8,
-    Tile(128, 128, 64, warps=8, stages=6): 6.2,
-    Tile(64, 128, 128, warps=4, stages=4): 4.8,
-    Tile(64, 64, 128, warps=4, stages=6): 2.9,
+    Tile(128, 128, 64, warps=8, stages=6): 6.0,
+    Tile(64, 128, 128, warps=4, stages=4): 4.4,
+    Tile(64, 64, 128, warps=4, stages=6): 2.75,
     Tile(64, 32, 256, warps=4, stages=4): 2.3,
     Tile(64, 16, 256, warps=4, stages=5): 1.8,
     Tile(16, 64, 256, warps=4, stages=5): 2.4,
@@ -36,6 +36,11 @@ HOPPER_TILES = {
 }
 # Two of these fit on an SM, so one's activation overlaps the other's products.
 PAIRED_TILE = Tile(128, 128, 64, warps=8, stages=3)
+
+
+def launches_early(gpu: Gpu, M: int, K: int) -> bool:
+    """An early launch saves about a microsecond, but a long product can lose ten by it."""
+    return gpu.has_pdl and (M <= 64 or K < 3072)
 
 
 def estimate(tile: Tile, M: int, N: int, K: int, rounds: float) -> float:

@@ -13,7 +13,7 @@ from triton.language.extra.cuda import gdc_launch_dependents, gdc_wait
 
 from .descriptors import describe, inside, is_transposed, load_block
 from .gpu import Gpu
-from .plans_hopper import Split
+from .plans_hopper import Split, launches_early
 from .relaunch import relaunch
 from .tiles import dot
 
@@ -69,10 +69,11 @@ def launch_split_matmul(
 ) -> None:
     """out = a @ b + residual, where all but b are contiguous."""
     (M, K), N, tile = a.shape, b.shape[1], split.tile
-    constants = (is_transposed(b), split.parts, *tile[:3], gpu.has_pdl)
+    pdl = launches_early(gpu, M, K)
+    constants = (is_transposed(b), split.parts, *tile[:3], pdl)
     relaunch(
         split_matmul_kernel, split.programs, (a.device, a.dtype, tile, constants),
         describe(a, tile.m, tile.k), describe(b, tile.k, tile.n), out, residual, workspace,
         M, N, K, split.stretch, *constants,
-        num_warps=tile.warps, num_stages=tile.stages, launch_pdl=gpu.has_pdl,
+        num_warps=tile.warps, num_stages=tile.stages, launch_pdl=pdl,
     )  # fmt: skip
