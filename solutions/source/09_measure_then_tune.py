@@ -526,6 +526,7 @@ for (_, before), (name, after) in pairwise(times):
 # - `inside` moves a tile that overhangs the edge back over its neighbour. A descriptor would fill
 #   the overhang with zeros, but that turned out to be slower than loading real rows again.
 # - With `PDL` (programmatic dependent launch) it starts up while the kernel before it is finishing.
+#   That saves about a microsecond, but long products measured slower with it, so they go without.
 
 # %%
 from ffn_tutorial.kernels.matmul_hopper import hopper_matmul_kernel, product_tiles
