@@ -90,6 +90,7 @@ def test_every_hopper_tile_with_a_bias(as_gpu, monkeypatch, tile):
 
 def test_k_is_split_only_when_tiles_are_few():
     assert plans.split_plan(H100, 640, 4096, 14336).parts > 1
+    assert plans.split_plan(H100, 1100, 2048, 8192).parts > 1  # the real-size test relies on it
     assert plans.split_plan(H100, 4096, 2048, 8192).parts == 1
     assert plans.split_plan(H100, 16, 2048, 64).parts == 1
 
@@ -234,7 +235,7 @@ def test_a_short_last_round_is_cut_into_half_tiles():
 
 @pytest.mark.hopper
 @pytest.mark.parametrize(("width", "inner"), [(2048, 8192), (4096, 2048)])
-@pytest.mark.parametrize("tokens", [1, 3, 40, 130, 333, 777, 1500, 4096])
+@pytest.mark.parametrize("tokens", [1, 3, 40, 130, 333, 777, 1100, 1500, 4096])
 def test_a_real_size_twice_and_in_a_graph(tokens, width, inner):
     """The second call takes the cheap launch, and a replay must see new values.
 
