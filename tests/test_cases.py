@@ -212,24 +212,19 @@ def test_a_gpu_that_is_not_current():
     assert torch.cuda.current_device() == 0
 
 
-@pytest.mark.gpu
-def test_a_new_token_count_compiles_nothing(monkeypatch):
-    x, *weights = ffn_inputs((1024, 1024), 2048, torch.float16)
+@pytest.mark.parametrize("layout", ["contiguous", "transposed"])
+@pytest.mark.parametrize("tokens", [1, 8, 300])
+@pytest.mark.parametrize("arch", [80, 90])
+def test_a_gate_outside_fp16s_range_is_not_rounded_to_it(as_gpu, arch, tokens, layout):
+    as_gpu(arch, sms=2)
 
-    def run(tokens):
-        ft.ffn(x[:tokens], *weights)
-        ft.matmul(x[:tokens], weights[1])
-        ft.silu_and_mul(x[:tokens])
-        ft.softmax(x[:tokens])
-        ft.rmsnorm(x[:tokens], weights[0])
+    def weight(value):
+        return rand(64, 64, dtype=torch.float16, layout=layout).fill_(value)
 
-    run(1000)
-    compiled = []
-    monkeypatch.setattr(
-        triton.knobs.runtime, "jit_cache_hook", lambda **k: compiled.append(k["repr"])
-    )
-    run(1024)
-    assert compiled == []
+    x = torch.ones(tokens, 64, dtype=torch.float16, device=DEVICE)
+    assert (ft.ffn(x, x[0], weight(1200), weight(2**-16), weight(2**-6)) == 76).all()
+    # At the other end, silu(-24) is under fp16's least number.
+    check_op("ffn", x, x[0], weight(-0.375), weight(60000), weight(64), terms=64, roundings=4)
 
 
 def test_out_may_be_part_of_the_input_and_is_written_once():

@@ -50,7 +50,7 @@ def test_an_activation_on_many_tiles_takes_the_paired_tile(as_gpu):
 def test_every_hopper_tile_with_a_tail(as_gpu, monkeypatch, tile, layout):
     as_gpu(90, sms=3)
 
-    def plan(gpu, M, N, K, busy_epilogue=False, stacked=1):
+    def plan(gpu, M, N, K, busy_epilogue=False, stacked=1, widest=256):
         chosen = tile if tile.n >= 16 * stacked else tile._replace(n=32, stages=4)
         wide_n = chosen.n // stacked * (N // chosen.n) if tile.n >= 128 else N
         return plans.Plan(chosen, 2, wide_n, 2)

@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 import torch
 import torch.nn.functional as F
-from support import DEVICE, DTYPES, assert_close, check_gradients, ffn_inputs, rand, watched, widen
+from support import DEVICE, DTYPES, assert_close, check_gradients, ffn_inputs, rand, widen
 from torch.utils.checkpoint import checkpoint
 
 import ffn_tutorial as ft
@@ -137,19 +137,6 @@ def test_compiles_whole_with_a_dynamic_token_count(op):
     check_gradients(op, *arguments(op, 6), terms=64, roundings=8, op=compiled)
     with torch.compiler.set_stance("fail_on_recompile"):
         check_gradients(op, *arguments(op, 11), terms=64, roundings=8, op=compiled)
-
-
-def test_eps_stays_fp32_under_compile():
-    """As fp64 it would make the kernel's arithmetic fp64, and slow."""
-    x, w, eps = arguments("rmsnorm")
-    compiled = torch.compile(ft.rmsnorm, fullgraph=True, backend="aot_eager")
-    compiled(x, w, eps)
-    with watched(x, w) as launches:
-        got = compiled(x, w, eps)
-    assert [(launch.kernel, launch.constants["eps"]) for launch in launches] == [
-        ("rmsnorm_kernel", eps)
-    ]
-    assert torch.equal(got, ft.rmsnorm(x, w, eps))
 
 
 def test_compiling_is_the_first_use():

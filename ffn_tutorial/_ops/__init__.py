@@ -10,8 +10,8 @@ from typing import Any
 import torch
 import torch.nn.functional as F
 from torch import Tensor
-from torch.autograd import forward_ad
 
+from .._hooks.dispatch import in_forward_mode, needs_dispatcher
 from .._interpreter import repair
 from ..kernels import act_and_mul as act_kernels
 from ..kernels import rmsnorm as rmsnorm_kernels
@@ -30,21 +30,16 @@ if INTERPRETED.value:
     repair()
 
 
-def _is_traced(x: Any) -> bool:
-    """Whether x may have no data to launch on: torch.compile's and torch.export's tensors."""
-    return torch.compiler.is_compiling() or hasattr(x, "fake_mode")
-
-
 def _needs_gradient(*tensors: Any) -> bool:
     # In forward mode, an autograd.Function refuses a tangent, where a launcher would drop it.
-    if forward_ad._current_level >= 0:
+    if in_forward_mode():
         return True
     return torch.is_grad_enabled() and any(getattr(x, "requires_grad", False) for x in tensors)
 
 
 def vector_add(x: Tensor, y: Tensor) -> Tensor:
     """x + y, for tensors of one shape."""
-    if _is_traced(x):
+    if needs_dispatcher(x, y):
         add_kernels.check_vector_add(x, y)
         return library.vector_add(x, y)
     if _needs_gradient(x, y):
@@ -69,7 +64,7 @@ def matmul(
         if isinstance(residual, Tensor) and residual.dtype != dtype:
             residual = cast(residual, torch.float32)  # as `linear(...) + residual` would promote
     check_matmul(a, b, bias, residual, autocast=dtype is not None)
-    if _is_traced(a):
+    if needs_dispatcher(a, b, bias, residual):
         key = None if activation is None else activation_key(activation)
         return library.matmul(a, b, bias, key, residual)
     if _needs_gradient(a, b, bias, residual):
@@ -82,7 +77,7 @@ def rmsnorm(x: Tensor, weight: Tensor, eps: float = 1e-6) -> Tensor:
     if autocast_dtype(x):
         dtype = dtype_chosen_by(lambda empty: F.rms_norm(empty, (1,)), x)
         x, weight = cast(x, dtype), cast(weight, dtype)
-    if _is_traced(x):
+    if needs_dispatcher(x, weight):
         rmsnorm_kernels.check_rmsnorm(x, weight, eps)
         return library.rmsnorm(x, weight, eps)
     if _needs_gradient(x, weight):
@@ -96,7 +91,7 @@ def _act_and_mul(
     needs_gradient = _needs_gradient(input, out)
     if out is not None and needs_gradient:
         raise ValueError("out must be None when a gradient is needed, as with PyTorch's own ops")
-    if _is_traced(input):
+    if needs_dispatcher(input, out):
         act_kernels.check_act_and_mul(input, out)
         result = library.act_and_mul(input, activation_key(activation), enable_pdl)
         return result if out is None else out.copy_(result)
@@ -176,7 +171,7 @@ def ffn(
         w_gate, w_up, w_down = cast(w_gate, dtype), cast(w_up, dtype), cast(w_down, dtype)
     tensors = (x, w_norm, w_gate, w_up, w_down)
     check_ffn(*tensors, eps, autocast=dtype is not None)
-    if _is_traced(x):
+    if needs_dispatcher(*tensors):
         return library.ffn(*tensors, eps, activation_key(activation), _needs_gradient(*tensors))[0]
     if _needs_gradient(*tensors):
         return autograd.FFNFunction.apply(*tensors, eps, activation)
@@ -198,7 +193,7 @@ def softmax(
     """
     if autocast_dtype(input):
         input = cast(input, dtype_chosen_by(lambda empty: empty.softmax(-1), input))
-    if _is_traced(input):
+    if needs_dispatcher(input, mask):
         softmax_kernels.check_softmax(input, mask, dim, scale, causal)
         return library.softmax(input, mask, dim, scale, causal)
     if _needs_gradient(input, mask):

@@ -7,9 +7,11 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from .._hooks.dispatch import is_batched
 from ..kernels.act_and_mul import act_and_mul
 from ..kernels.act_and_mul_backward import act_and_mul_backward
 from ..kernels.activations import Activation
+from ..kernels.checks import in_memory
 from ..kernels.ffn_backward import ffn_backward, ffn_keeping_products
 from ..kernels.matmul import run_matmul
 from ..kernels.matmul_backward import matmul_backward
@@ -30,7 +32,12 @@ def first_order(backward: Callable[..., Any]) -> Callable[..., Any]:
                 "This Triton op has no second derivative, so its backward pass cannot run with "
                 "create_graph=True. Use the plain PyTorch op there."
             )
-        return backward(ctx, *gradients)
+        if is_batched(gradients[0]):
+            raise NotImplementedError(
+                "This Triton op's backward pass takes one gradient at a time, so it cannot run "
+                "under vmap, is_grads_batched=True or vectorize=True. Loop over the batch."
+            )
+        return backward(ctx, *in_memory(*gradients))
 
     return checked
 

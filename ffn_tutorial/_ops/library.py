@@ -15,9 +15,9 @@ from ..kernels import rmsnorm as rmsnorm_kernels
 from ..kernels import softmax as softmax_kernels
 from ..kernels import vector_add as add_kernels
 from ..kernels.act_and_mul_backward import act_and_mul_backward
-from ..kernels.ffn import run_ffn
+from ..kernels.ffn import check_ffn, run_ffn
 from ..kernels.ffn_backward import ffn_backward, ffn_keeping_products
-from ..kernels.matmul import run_matmul
+from ..kernels.matmul import check_matmul, run_matmul
 from ..kernels.matmul_backward import matmul_backward
 from ..kernels.rmsnorm_backward import rmsnorm_backward
 from ..kernels.softmax_backward import softmax_backward
@@ -54,6 +54,7 @@ vector_add.register_autograd(lambda ctx, dy: (dy, dy))
 def matmul(
     a: Tensor, b: Tensor, bias: Tensor | None, activation: str | None, residual: Tensor | None
 ) -> Tensor:
+    check_matmul(a, b, bias, residual, autocast=True)
     return run_matmul(a, b, bias, activation_for(activation), residual)
 
 
@@ -184,6 +185,7 @@ def ffn(
 ) -> tuple[Tensor, Tensor, Tensor]:
     """The output and, with `keep`, the two products that spare the backward pass redoing them."""
     weights, function = (w_norm, w_gate, w_up, w_down), activation_for(activation)
+    check_ffn(x, *weights, eps, autocast=True)
     if keep:
         return ffn_keeping_products(x, weights, eps, function)
     return run_ffn(x, *weights, eps, function), w_gate.new_empty(0), w_gate.new_empty(0)

@@ -7,7 +7,8 @@ from torch import Tensor
 from triton.language.extra.cuda import gdc_launch_dependents, gdc_wait
 
 from .activations import Activation, activation_function
-from .checks import check_input, check_like
+from .aliasing import overlaps_itself, share_memory
+from .checks import check_input, check_like, in_memory
 from .gpu import describe_gpu
 from .layout import as_rows, cdiv
 from .paths import elementwise_block
@@ -41,8 +42,11 @@ def check_act_and_mul(input: Tensor, out: Tensor | None = None) -> None:
         )
     if out is not None:
         check_like("out", out, input, (*input.shape[:-1], input.shape[-1] // 2))
-        if any(step == 0 and size > 1 for size, step in zip(out.shape, out.stride(), strict=True)):
-            raise ValueError(f"out must not be an expanded tensor, got strides {out.stride()}")
+        if overlaps_itself(out):
+            raise ValueError(
+                "out must not be an expanded tensor, or overlap itself in any other way, got shape "
+                f"{tuple(out.shape)} with strides {out.stride()}"
+            )
 
 
 def act_and_mul(
@@ -54,11 +58,13 @@ def act_and_mul(
     """activation(input[..., :d]) * input[..., d:], where d is half of the last dimension."""
     check_act_and_mul(input, out)
     function = activation_function(activation)
-    if out is not None and (
-        not out.is_contiguous()
-        or out.untyped_storage().data_ptr() == input.untyped_storage().data_ptr()
-    ):
-        return out.copy_(act_and_mul(input, activation, None, enable_pdl))
+    (input,) = in_memory(input)
+    if out is not None:
+        is_view = out.untyped_storage().data_ptr() == input.untyped_storage().data_ptr()
+        if is_view or out.is_neg() or not out.is_contiguous():
+            return out.copy_(act_and_mul(input, activation, None, enable_pdl))
+        if share_memory(out, input):
+            raise ValueError("out shares memory with input, and is not a view of it")
 
     x, d = as_rows(input), input.shape[-1] // 2
     if out is None:

@@ -12,7 +12,7 @@ from torch import Tensor
 
 from .activations import Activation, activation_function
 from .block_hopper import launch_hopper_block, suits_hopper_block
-from .checks import check_input, check_like, check_number
+from .checks import check_input, check_like, check_number, in_memory
 from .ffn_hopper import launch_hopper_gated, suits_hopper_gated
 from .ffn_one_token import launch_one_token, suits_one_token
 from .gpu import describe_gpu
@@ -143,4 +143,5 @@ def ffn(
 ) -> Tensor:
     """A pre-norm gated feed-forward block. w_gate and w_up are (H, I), and w_down is (I, H)."""
     check_ffn(x, w_norm, w_gate, w_up, w_down, eps)
+    x, w_norm, w_gate, w_up, w_down = in_memory(x, w_norm, w_gate, w_up, w_down)
     return run_ffn(x, w_norm, w_gate, w_up, w_down, eps, activation)

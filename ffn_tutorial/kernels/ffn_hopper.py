@@ -7,6 +7,7 @@ halves of one tensor and for separate ones alike: nothing in between is ever tou
 
 from typing import Any
 
+import torch
 import triton
 import triton.language as tl
 from torch import Tensor
@@ -65,7 +66,9 @@ def gated_in_turn(
     """For weights whose blocks do not stack: the gate's tile waits in registers for the up's."""
     tiles_m, tiles_n = tl.cdiv(M, BLOCK_M), tl.cdiv(N - start_n, BLOCK_N)
     programs = tl.num_programs(0)
-    activated = tl.zeros((BLOCK_M, BLOCK_N), out_desc.dtype)
+    # bf16 has fp32's range in half the registers. In fp16, a large gate would become inf.
+    WAITING: tl.constexpr = tl.bfloat16 if out_desc.dtype == tl.bfloat16 else tl.float32
+    activated = tl.zeros((BLOCK_M, BLOCK_N), WAITING)
     for turn in tl.range(0, 2 * tl.cdiv(tiles_m * tiles_n - first, programs), flatten=FLATTEN):
         tile_m, tile_n = grouped_tile(first + turn // 2 * programs, tiles_m, tiles_n, 16)
         m = inside(tile_m * BLOCK_M, BLOCK_M, M)
@@ -78,7 +81,7 @@ def gated_in_turn(
         if turn % 2 == 0:
             if gate_desc is not None:
                 store_tile(gate_desc, m, n, acc)
-            activated = ACTIVATION(acc).to(out_desc.dtype)
+            activated = ACTIVATION(acc).to(WAITING)
         else:
             if up_desc is not None:
                 store_tile(up_desc, m, n, acc)
@@ -128,7 +131,8 @@ def launch_hopper_gated(
     apart = (w_up.data_ptr() - w_gate.data_ptr()) // 2
     gate_index, lower = (0, w_gate) if apart > 0 else (1, w_up)  # strides cannot be negative
     stacks = is_transposed(w_gate)
-    tile, programs, wide_n, rounds = hopper_plan(gpu, M, N, K, stacked=2 if stacks else 1)
+    widest = 128 if h.dtype == torch.float16 and not stacks else 256  # two fp32 tiles must fit
+    tile, programs, wide_n, rounds = hopper_plan(gpu, M, N, K, False, 2 if stacks else 1, widest)
     block_n = tile.n // 2 if stacks else tile.n
     piece = block_n // 2 if tile.n >= 128 else block_n
 

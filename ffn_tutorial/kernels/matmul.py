@@ -8,7 +8,7 @@ import triton.language as tl
 from torch import Tensor
 
 from .activations import Activation, activation_function
-from .checks import check_input, check_like
+from .checks import check_input, check_like, in_memory
 from .gpu import describe_gpu
 from .layout import as_rows, cdiv
 from .matmul_hopper import launch_hopper_matmul, suits_hopper_matmul
@@ -115,4 +115,5 @@ def matmul(
 ) -> Tensor:
     """activation(a @ b + bias) + residual in one launch. a is (..., K) and b is (K, N)."""
     check_matmul(a, b, bias, residual)
+    a, b, bias, residual = in_memory(a, b, bias, residual)
     return run_matmul(a, b, bias, activation, residual)

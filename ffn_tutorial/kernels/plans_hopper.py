@@ -63,9 +63,11 @@ def share_out(tile: Tile, slots: int, M: int, N: int, stacked: int) -> tuple[flo
     return rounds, Plan(tile, cdiv(tiles_m * tiles_n, rounds), N, rounds)
 
 
-def timed_plans(gpu: Gpu, M: int, N: int, K: int, stacked: int) -> Iterator[tuple[float, Plan]]:
+def timed_plans(
+    gpu: Gpu, M: int, N: int, K: int, stacked: int, widest: int = 256
+) -> Iterator[tuple[float, Plan]]:
     for tile in HOPPER_TILES:
-        if tile.n >= 16 * stacked:
+        if 16 * stacked <= tile.n <= widest:
             rounds, plan = share_out(tile, gpu.sms, M, N, stacked)
             restart = 2 if plan.wide_n < N else 0  # the half tiles' loads begin afresh
             yield estimate(tile, M, N * stacked, K, rounds) + restart, plan
@@ -73,14 +75,20 @@ def timed_plans(gpu: Gpu, M: int, N: int, K: int, stacked: int) -> Iterator[tupl
 
 @functools.lru_cache(maxsize=4096)
 def hopper_plan(
-    gpu: Gpu, M: int, N: int, K: int, busy_epilogue: bool = False, stacked: int = 1
+    gpu: Gpu,
+    M: int,
+    N: int,
+    K: int,
+    busy_epilogue: bool = False,
+    stacked: int = 1,
+    widest: int = 256,
 ) -> Plan:
     """The plan that finishes first. A tile's columns come from `stacked` weights side by side."""
     tiles = cdiv(M, PAIRED_TILE.m) * cdiv(N, PAIRED_TILE.n)
     if busy_epilogue and tiles >= 4 * gpu.sms:
         rounds = cdiv(tiles, 2 * gpu.sms)
         return Plan(PAIRED_TILE, cdiv(tiles, rounds), N, rounds)
-    return min(timed_plans(gpu, M, N, K, stacked))[1]
+    return min(timed_plans(gpu, M, N, K, stacked, widest))[1]
 
 
 class Split(NamedTuple):

@@ -1,12 +1,15 @@
 """Cheap launches. Working out what to launch can take longer than a small product runs."""
 
 import functools
+import threading
 from collections.abc import Callable, Hashable, Sequence
 from contextvars import ContextVar
 from typing import Any, NamedTuple
 
+import torch
 import triton
 from torch import Tensor
+from triton import knobs
 
 from .descriptors import Descriptor
 
@@ -14,6 +17,23 @@ COMPILED: dict[Hashable, Any] = {}
 REPLAYS: dict[Hashable, list[Any]] = {}
 RECORDING: ContextVar[list[Any] | None] = ContextVar("recording", default=None)
 SHORTCUT = True  # turned off by whatever needs to see each launch
+THREAD = threading.local()
+
+
+def bind_context() -> None:
+    """Give this thread the CUDA context, which encoding a descriptor needs.
+
+    A new thread, such as autograd's, has none until a call binds it, and a launch binds it too late.
+    """
+    if not hasattr(THREAD, "has_context") and torch.cuda.is_initialized():
+        torch.cuda.set_device(torch.cuda.current_device())
+        THREAD.has_context = True
+
+
+def compiler_settings() -> Hashable:
+    """What Triton's own launch puts in its cache key, beside the arguments."""
+    pipeline = knobs.runtime.add_stages_inspection_hook
+    return knobs.runtime.debug, knobs.compilation.instrumentation_mode, pipeline
 
 
 def relaunch(kernel: Any, programs: int, variant: Hashable, *args: Any, **options: Any) -> None:
@@ -21,7 +41,8 @@ def relaunch(kernel: Any, programs: int, variant: Hashable, *args: Any, **option
 
     `variant` must differ whenever the compiled code would: in device, dtypes, blocks or constants.
     """
-    key = (id(kernel), variant)
+    bind_context()
+    key = (id(kernel), variant, compiler_settings())
     if SHORTCUT and key in COMPILED:
         run = COMPILED[key][programs, 1, 1]
         run(*args)
@@ -63,7 +84,8 @@ def replay(
     It must do nothing but `relaunch` on these very tensors, some of which may be None. `variant`
     must differ whenever anything but their addresses would.
     """
-    key = (launches, options, variant)
+    bind_context()
+    key = (launches, options, variant, compiler_settings())
     if SHORTCUT and (recorded := REPLAYS.get(key)):
         for run, rest, slots in recorded:
             args = rest.copy()

@@ -5,7 +5,7 @@ import triton
 import triton.language as tl
 from torch import Tensor
 
-from .checks import check_input, check_like, check_number
+from .checks import check_input, check_like, check_number, in_memory
 from .gpu import describe_gpu
 from .layout import as_rows, cdiv
 from .paths import reduction_block
@@ -67,5 +67,6 @@ def check_rmsnorm(x: Tensor, weight: Tensor, eps: float) -> None:
 def rmsnorm(x: Tensor, weight: Tensor, eps: float = 1e-6) -> Tensor:
     """torch.nn.functional.rms_norm over the last dimension."""
     check_rmsnorm(x, weight, eps)
+    x, weight = in_memory(x, weight)
     with torch.cuda.device_of(x):
         return launch_rmsnorm(as_rows(x), weight, eps, x.new_empty(x.shape))

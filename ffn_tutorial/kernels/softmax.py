@@ -8,7 +8,7 @@ import triton.language as tl
 from torch import Tensor
 
 from .broadcast import merge_row_dims, row_offset
-from .checks import FLOAT_DTYPES, check_input, check_like, check_number
+from .checks import FLOAT_DTYPES, check_input, check_like, check_number, in_memory
 from .gpu import describe_gpu
 from .layout import cdiv
 from .paths import reduction_block
@@ -124,6 +124,7 @@ def softmax(
 ) -> Tensor:
     """softmax(input * scale + mask). In a bool mask True means keep; `causal` keeps j <= i."""
     check_softmax(input, mask, dim, scale, causal)
+    input, mask = in_memory(input, mask)
     out = input.new_empty(input.shape)
     if out.numel() > 0:
         x, result = (input, out) if input.ndim > 0 else (input[None], out[None])

@@ -5,7 +5,7 @@ import triton
 import triton.language as tl
 from torch import Tensor
 
-from .checks import check_input, check_like
+from .checks import check_input, check_like, in_memory
 from .layout import cdiv
 
 
@@ -31,6 +31,6 @@ def vector_add(x: Tensor, y: Tensor) -> Tensor:
     n = out.numel()
     if n > 0:
         with torch.cuda.device_of(x):
-            x, y = x.contiguous(), y.contiguous()
+            x, y = in_memory(x.contiguous(), y.contiguous())
             vector_add_kernel[(cdiv(n, 1024),)](x, y, out, n, BLOCK=1024, num_warps=8)
     return out
