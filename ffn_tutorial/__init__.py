@@ -7,7 +7,7 @@ That leaves `course.setup()` free to turn on Triton's interpreter, which must co
 import importlib
 from typing import TYPE_CHECKING, Any
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 
 if TYPE_CHECKING:
     from . import course, nn, reference
@@ -22,7 +22,7 @@ if TYPE_CHECKING:
         softmax,
         vector_add,
     )
-    from ._patch import patch
+    from ._patch import patch, unpatch
 
 __all__ = [
     "course",
@@ -37,6 +37,7 @@ __all__ = [
     "rmsnorm",
     "silu_and_mul",
     "softmax",
+    "unpatch",
     "vector_add",
 ]
 
@@ -46,7 +47,7 @@ def __getattr__(name: str) -> Any:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
     if name in ("course", "nn", "reference"):
         return importlib.import_module(f".{name}", __name__)
-    home = importlib.import_module("._patch" if name == "patch" else "._ops", __name__)
+    home = importlib.import_module("._patch" if name in ("patch", "unpatch") else "._ops", __name__)
     globals()[name] = getattr(home, name)
     return globals()[name]
 

@@ -6,28 +6,28 @@ new `forward`. No parameter is touched, so checkpoints, optimisers and `.to()` s
 
 import functools
 import importlib
-import inspect
-import re
-import warnings
-from dataclasses import dataclass
+from collections.abc import Callable
+from dataclasses import dataclass, field
 from typing import Any
 
 import torch
 from torch import Tensor
-from torch.nn import Linear, Module, Parameter
+from torch.nn import Module
 
 from . import _ops
-from .kernels.checks import FLOAT_DTYPES
-
-_CLASS_NAME = re.compile(r"(Llama|Mistral|Qwen2|Qwen3)(DecoderLayer|RMSNorm)")
-_ACTIVATIONS = {
-    "silu": "silu",
-    "swish": "silu",
-    "gelu": "gelu",
-    "gelu_new": "gelu_tanh",
-    "gelu_pytorch_tanh": "gelu_tanh",
-    "relu": "relu",
-}
+from ._hooks.modules import child, parameter
+from ._llama import (
+    LAYERS,
+    NORMS,
+    block_arguments,
+    why_not_ffn,
+    why_not_fusable,
+    why_not_rmsnorm,
+    why_not_stock_class,
+)
+from ._ops.autocast import autocast_dtype
+from ._rehearsal import Rehearsal, has_the_known_steps
+from ._stock import full_name, has_own_forward, warn_unfused
 
 
 @dataclass(frozen=True)
@@ -36,125 +36,136 @@ class PatchReport:
 
     changed: tuple[str, ...] = ()
     reason: str | None = None
+    _summary: str = field(default="", repr=False, compare=False)
 
     def __bool__(self) -> bool:
         return bool(self.changed)
 
     def __str__(self) -> str:
-        if not self.changed:
-            return f"Nothing was changed: {self.reason}."
-        norms = sum(name.endswith("norm") for name in self.changed)
-        return (
-            f"Changed {len(self.changed) - norms} decoder layers (norm, MLP and residual are now one "
-            f"ffn call) and {norms} other norms."
-        )
+        return self._summary if self.changed else f"Nothing was changed: {self.reason}."
 
 
 class _Patched:
     """Marks the swapped classes."""
 
 
-def _norm_forward(norm: Any, hidden_states: Tensor) -> Tensor:
-    dtype = torch.promote_types(hidden_states.dtype, norm.weight.dtype)
-    out = _ops.rmsnorm(hidden_states.to(dtype), norm.weight.to(dtype), norm.variance_epsilon)
-    return out.to(dtype)
+def _norm_forward(original: Any) -> Callable[..., Tensor]:
+    def forward(self: Any, hidden_states: Tensor) -> Tensor:
+        if not isinstance(self, _Patched):  # a wrapper kept this method past `unpatch`
+            return original.forward(self, hidden_states)
+        if reason := why_not_stock_class(original) or why_not_rmsnorm(self, hidden_states):
+            warn_unfused("A patched norm", reason)
+            return original.forward(self, hidden_states)
+        weight = parameter(self, "weight")
+        if weight.dtype == hidden_states.dtype and not autocast_dtype(weight):
+            return _ops.rmsnorm(hidden_states, weight, self.variance_epsilon)
+        dtype = torch.promote_types(hidden_states.dtype, weight.dtype)
+        out = _ops.rmsnorm(hidden_states.to(dtype), weight.to(dtype), self.variance_epsilon)
+        return out.to(dtype)
+
+    return forward
 
 
-def _layer_forward(layer: Any, hidden_states: Tensor, *args: Any, **kwargs: Any) -> Tensor:
-    if reason := _why_not_fused(layer):
-        warnings.warn(f"A patched layer is running unfused, because its {reason}.", stacklevel=2)
-        return layer._unfused_forward(hidden_states, *args, **kwargs)
-    kwargs = layer._defaults | dict(zip(layer._defaults, args, strict=False)) | kwargs
-    attended = layer.self_attn(hidden_states=layer.input_layernorm(hidden_states), **kwargs)[0]
-    return _ops.ffn(hidden_states + attended, *block_arguments(layer))
+def _layer_forward(original: Any) -> Callable[..., Tensor]:
+    stand_in = type(original.__name__, (Rehearsal,), {})  # transformers' warnings name the class
 
+    def forward(self: Any, hidden_states: Tensor, *args: Any, **kwargs: Any) -> Tensor:
+        if not isinstance(self, _Patched):  # a wrapper kept this method past `unpatch`
+            return original.forward(self, hidden_states, *args, **kwargs)
+        if reason := why_not_stock_class(original):
+            warn_unfused("A patched layer", reason)
+            return original.forward(self, hidden_states, *args, **kwargs)
+        rehearsal = stand_in()
+        original.forward(rehearsal, 1, *args, **kwargs)
+        normed = self.input_layernorm(hidden_states)
+        attended, _ = self.self_attn(hidden_states=normed, **rehearsal.attention_arguments)
+        x = hidden_states + attended
+        if reason := why_not_ffn(self, x):
+            warn_unfused("A patched layer", reason)
+            return x + self.mlp(self.post_attention_layernorm(x))
+        return _ops.ffn(x, *block_arguments(self))
 
-def block_arguments(layer: Any) -> tuple[Any, ...]:
-    """What `ffn` takes after x, from a decoder layer."""
-    norm, mlp = layer.post_attention_layernorm, layer.mlp
-    weights = (mlp.gate_proj.weight.T, mlp.up_proj.weight.T, mlp.down_proj.weight.T)
-    return norm.weight, *weights, norm.variance_epsilon, _ACTIVATIONS[mlp.config.hidden_act]
+    return forward
 
 
 @functools.cache
-def _patched_class(name: str) -> type:
-    family = re.sub("DecoderLayer|RMSNorm", "", name).lower()
-    original = getattr(
-        importlib.import_module(f"transformers.models.{family}.modeling_{family}"), name
-    )
-    members: dict[str, Any] = {"__module__": __name__, "forward": _norm_forward}
-    if name.endswith("DecoderLayer"):
-        # The layer hands its other arguments to attention, under names that vary by release.
-        others = list(inspect.signature(original.forward).parameters.values())[2:]
-        defaults = {p.name: p.default for p in others if p.default is not p.empty}
-        members |= {"forward": _layer_forward, "_unfused_forward": original.forward}
-        members |= {"_defaults": defaults}
-    return type(name, (original, _Patched), members)
+def _patched_class(original: type) -> type:
+    make_forward = _norm_forward if full_name(original) in NORMS else _layer_forward
+    members = {"__module__": __name__, "forward": make_forward(original)}
+    return type(original.__name__, (original, _Patched), members)
+
+
+def _unpatched_class(cls: type) -> type:
+    """FSDP2 and parametrizations put a subclass of their own on top of ours. Theirs is remade."""
+    if not issubclass(cls, _Patched):
+        return cls
+    if _Patched in cls.__bases__:
+        return cls.__bases__[0]
+    return type(cls.__name__, tuple(map(_unpatched_class, cls.__bases__)), dict(vars(cls)))
 
 
 def __getattr__(name: str) -> type:
     """So that a pickled model finds its classes again."""
-    if _CLASS_NAME.fullmatch(name):
-        return _patched_class(name)
+    for known in LAYERS + NORMS:
+        home, _, class_name = known.rpartition(".")
+        if class_name == name:
+            return _patched_class(getattr(importlib.import_module(home), name))
     raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
 
 
-def _is_known(module: Module, kind: str) -> bool:
+def _is_layer(module: Module) -> bool:
+    return any(full_name(cls) in LAYERS for cls in type(module).__mro__)
+
+
+def _is_stock_norm(module: Module) -> bool:
     cls = type(module)
-    from_transformers = cls.__module__.startswith("transformers.models.")
-    return from_transformers and bool(_CLASS_NAME.fullmatch(cls.__name__)) and kind in cls.__name__
+    return full_name(cls) in NORMS and not why_not_stock_class(cls) and not has_own_forward(module)
 
 
-def _why_not_plain(name: str, module: Any) -> str | None:
-    if type(module) is not Linear or type(module.weight) not in (Parameter, Tensor):
-        kind = type(module) if type(module) is not Linear else type(module.weight)
-        return f"{name} is a {kind.__module__}.{kind.__name__}: quantised, sharded or LoRA-wrapped"
-    return None
+def _is_sharded(module: Module) -> bool:
+    return any(cls.__name__ == "FSDPModule" for cls in type(module).__mro__)
 
 
-def _why_not_fused(layer: Any) -> str | None:
-    """What one `ffn` call would leave out. Asked at every call too: adapters can come later."""
-    norm, mlp = layer.post_attention_layernorm, layer.mlp
-    if not hasattr(mlp, "gate_proj") or not hasattr(norm, "variance_epsilon"):
-        return "mlp or post_attention_layernorm has been replaced"
-    linears = {"mlp.gate_proj": mlp.gate_proj, "mlp.up_proj": mlp.up_proj}
-    linears["mlp.down_proj"] = mlp.down_proj
-    for name, linear in linears.items():
-        if reason := _why_not_plain(name, linear):
-            return reason
-        if linear.bias is not None:
-            return f"{name} has a bias"
-        if linear.weight.dtype != norm.weight.dtype or linear.weight.dtype not in FLOAT_DTYPES:
-            return f"{name} is {linear.weight.dtype} and its norm {norm.weight.dtype}"
-    for name, module in (linears | {"mlp": mlp, "post_attention_layernorm": norm}).items():
-        if module._forward_hooks or module._forward_pre_hooks or "forward" in module.__dict__:
-            return f"{name} has a hook, which a fused call would skip"
-    return None
-
-
-def _why_not_this_layer(layer: Any) -> str | None:
-    for name, module in layer.self_attn.named_children():
-        if name.endswith("_proj") and (reason := _why_not_plain(f"self_attn.{name}", module)):
-            return reason
-    if "forward" in vars(layer):
+def _why_not_this_layer(layer: Module) -> str | None:
+    cls = type(layer)
+    if full_name(cls) not in LAYERS:
+        return f"the class is {full_name(cls)}, a subclass that may compute something else"
+    if has_own_forward(layer) or why_not_stock_class(cls):
         return "forward has been replaced, by offloading or by another patch"
-    if reason := _why_not_fused(layer):
-        return reason
-    if (activation := layer.mlp.config.hidden_act) not in _ACTIVATIONS:
-        return f"activation {activation!r} is not one of {', '.join(_ACTIVATIONS)}"
-    return None
+    if not has_the_known_steps(cls):
+        return "forward takes other steps in this release of transformers"
+    return why_not_fusable(layer)
 
 
 def why_not_patchable(model: Module) -> str | None:
-    layers = {name: m for name, m in model.named_modules() if _is_known(m, "DecoderLayer")}
-    if not layers and any(isinstance(module, _Patched) for module in model.modules()):
-        return "it is already patched"
+    layers = {name: module for name, module in model.named_modules() if _is_layer(module)}
     if not layers:
         return f"{type(model).__name__} has no Llama, Mistral, Qwen2 or Qwen3 decoder layers"
+    layers = {name: layer for name, layer in layers.items() if not isinstance(layer, _Patched)}
+    if not layers:
+        return "it is already patched"
+    if any(map(_is_sharded, model.modules())):
+        return "it is sharded by FSDP2: patch first, and then call fully_shard"
     for name, layer in layers.items():
         if reason := _why_not_this_layer(layer):
             return f"in {name or 'the layer'}, {reason}"
     return None
+
+
+def _check_model(model: Module) -> None:
+    if not isinstance(model, Module):
+        raise TypeError(f"model must be a torch.nn.Module, got {type(model).__name__}")
+
+
+def _swap(
+    modules: dict[str, Module], new_class: Callable[[Any], type], summary: str
+) -> PatchReport:
+    for module in modules.values():
+        if not has_own_forward(module):
+            vars(module).pop("forward", None)  # the old class's method would hide the new one
+        module.__class__ = new_class(type(module))
+    layers = sum(map(_is_layer, modules.values()))
+    return PatchReport(tuple(modules), None, summary.format(layers, len(modules) - layers))
 
 
 def patch(model: Module) -> PatchReport:
@@ -162,14 +173,24 @@ def patch(model: Module) -> PatchReport:
 
     It changes every decoder layer or none: a model that it cannot handle is left as it was.
     """
-    if not isinstance(model, Module):
-        raise TypeError(f"model must be a torch.nn.Module, got {type(model).__name__}")
+    _check_model(model)
     if reason := why_not_patchable(model):
         return PatchReport(reason=reason)
-    changed = []
-    for name, module in model.named_modules():
-        is_norm = _is_known(module, "RMSNorm") and not name.endswith("post_attention_layernorm")
-        if is_norm or _is_known(module, "DecoderLayer"):
-            module.__class__ = _patched_class(type(module).__name__)
-            changed.append(name)
-    return PatchReport(tuple(changed))
+    inside_ffn = {child(m, "post_attention_layernorm") for m in model.modules() if _is_layer(m)}
+    modules = {
+        name: module
+        for name, module in model.named_modules()
+        if full_name(type(module)) in LAYERS
+        or (_is_stock_norm(module) and module not in inside_ffn)
+    }
+    summary = "Changed {} decoder layers (norm, MLP and residual are now one ffn call)"
+    return _swap(modules, _patched_class, summary + " and {} other norms.")
+
+
+def unpatch(model: Module) -> PatchReport:
+    """Give back the classes that `patch` swapped, in place, and say what changed."""
+    _check_model(model)
+    modules = {name: m for name, m in model.named_modules() if isinstance(m, _Patched)}
+    if not modules:
+        return PatchReport(reason="it is not patched")
+    return _swap(modules, _unpatched_class, "Restored {} decoder layers and {} other norms.")

@@ -5,9 +5,12 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from . import _ops
+from . import _ops, _stock
+from ._hooks.modules import child, parameter
 
 __all__ = ["GatedFFN", "RMSNorm"]
+
+_NORMS = (f"{__name__}.RMSNorm",)
 
 
 class RMSNorm(torch.nn.Module):
@@ -36,7 +39,10 @@ class RMSNorm(torch.nn.Module):
 
 
 class GatedFFN(torch.nn.Module):
-    """The whole block, with its norm and its residual: `ffn` with learned weights."""
+    """The whole block, with its norm and its residual: `ffn` with learned weights.
+
+    If a part is replaced, wrapped or hooked, the block warns and calls its parts one by one.
+    """
 
     def __init__(
         self,
@@ -58,8 +64,19 @@ class GatedFFN(torch.nn.Module):
         self.down_proj = torch.nn.Linear(intermediate_size, hidden_size, bias=False, **where)
 
     def forward(self, x: Tensor) -> Tensor:
-        weights = (self.gate_proj.weight.T, self.up_proj.weight.T, self.down_proj.weight.T)
-        return _ops.ffn(x, self.norm.weight, *weights, self.norm.eps, self.activation)
+        norm = child(self, "norm")
+        reason = _stock.why_not_stock_norm("norm", norm, _NORMS)
+        if reason := reason or _stock.why_not_stock_projections(self):
+            _stock.warn_unfused("A GatedFFN", reason)
+            return self._unfused(x)
+        weights = _stock.projection_weights(self)
+        return _ops.ffn(x, parameter(norm, "weight"), *weights, norm.eps, self.activation)
+
+    def _unfused(self, x: Tensor) -> Tensor:
+        h = self.norm(x)
+        gate_and_up = torch.cat(torch.broadcast_tensors(self.gate_proj(h), self.up_proj(h)), dim=-1)
+        # A kernel still, because a user's @triton.jit activation has no form in PyTorch.
+        return x + self.down_proj(_ops._act_and_mul(gate_and_up, self.activation, None, None))
 
     def extra_repr(self) -> str:
         return f"activation={self.activation!r}"

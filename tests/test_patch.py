@@ -9,40 +9,17 @@ import sys
 
 import pytest
 import torch
+from models import IDS, Adapter, assert_same_logits, pair, small
 from support import DEVICE, DTYPES
 
 import ffn_tutorial as ft
 from ffn_tutorial._launches import launched_kernels
 
 transformers = pytest.importorskip("transformers", reason="needs transformers")
+pytestmark = pytest.mark.filterwarnings("error:.*running unfused")
 
 FAMILIES = ["Llama", "Mistral", "Qwen2", "Qwen3"]
-IDS = torch.arange(14, device=DEVICE).view(2, 7) * 3
 SMOLLM = os.environ.get("FFN_TUTORIAL_TEST_MODEL", "HuggingFaceTB/SmolLM2-135M")
-
-
-def small(family="Llama", **options):
-    config = getattr(transformers, f"{family}Config")(
-        hidden_size=32, intermediate_size=48, num_hidden_layers=2, num_attention_heads=2,
-        num_key_value_heads=1, head_dim=16, vocab_size=50, initializer_range=0.2, pad_token_id=0,
-        eos_token_id=None, **options,
-    )  # fmt: skip
-    model = transformers.AutoModelForCausalLM.from_config(config).to(DEVICE)
-    for name, parameter in model.named_parameters():
-        if "norm" in name:  # all ones would hide a weight that is ignored
-            torch.nn.init.uniform_(parameter, 0.5, 1.5)
-    return model
-
-
-def pair(family="Llama", **options):
-    original = small(family, **options)
-    patched = copy.deepcopy(original)
-    assert ft.patch(patched)
-    return original, patched
-
-
-def assert_same_logits(one, other):
-    torch.testing.assert_close(one(IDS).logits, other(IDS).logits, rtol=1e-4, atol=1e-4)
 
 
 @pytest.mark.parametrize("family", FAMILIES)
@@ -122,22 +99,9 @@ def test_autocast_and_compile():
     torch.testing.assert_close(patched(IDS, use_cache=False).logits, exact, rtol=1e-4, atol=1e-4)
 
 
-class Adapter(torch.nn.Module):
-    """Wraps a Linear and shows its weight, as LoRA layers do."""
-
-    def __init__(self, base):
-        super().__init__()
-        self.base = base
-
-    weight = property(lambda self: self.base.weight)
-
-    def forward(self, x):
-        return 2 * self.base(x)
-
-
-def with_adapter(model, where="mlp", name="up_proj"):
-    owner = getattr(model.model.layers[1], where)
-    setattr(owner, name, Adapter(getattr(owner, name)))
+def with_adapter(model):
+    mlp = model.model.layers[1].mlp
+    mlp.up_proj = Adapter(mlp.up_proj)
     return model
 
 
@@ -157,7 +121,6 @@ def with_hook(model):
     [
         (lambda: small("Gemma"), "GemmaForCausalLM has no Llama"),
         (lambda: with_adapter(small()), "layers.1, mlp.up_proj .*LoRA"),
-        (lambda: with_adapter(small(), "self_attn", "q_proj"), "self_attn.q_proj .*LoRA"),
         (lambda: with_int8_weights(small()), "down_proj is torch.int8"),
         (lambda: small(mlp_bias=True), "has a bias"),
         (lambda: small(hidden_act="mish"), "activation 'mish'"),

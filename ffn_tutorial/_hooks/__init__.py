@@ -1,0 +1,1 @@
+"""Private Triton and PyTorch APIs, each guarded."""
