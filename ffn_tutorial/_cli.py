@@ -1,11 +1,13 @@
 """The `ffn-tutorial` command. Each subcommand loads what it needs only when it runs."""
 
 import argparse
+import signal
 import sys
 from collections.abc import Sequence
 from pathlib import Path
 
 from . import __version__
+from ._terminal import Stopped, outliving_the_reader, stopping_cleanly
 
 _OPS = ("vector_add", "matmul", "rmsnorm", "silu_and_mul", "softmax", "ffn")
 _EXPORTS = (*_OPS, "gelu_and_mul", "gelu_tanh_and_mul")
@@ -30,10 +32,12 @@ def _bench(args: argparse.Namespace) -> bool:
 
 
 def _export(args: argparse.Namespace) -> bool:
-    from ._export import export
+    from ._export import export, has_tuned_path
 
     path = args.output or Path(f"triton_{args.op}.py")
     export(args.op, path, tuned=args.tuned, backward=args.backward, overwrite=args.force)
+    if args.tuned and not has_tuned_path(args.op):
+        print(f"{args.op} has no tuned path, so --tuned adds nothing.")
     print(f"Wrote {path}. To test it: python {path}")
     return True
 
@@ -122,8 +126,8 @@ def _parser() -> argparse.ArgumentParser:
     return parser
 
 
-def main(argv: Sequence[str] | None = None) -> int:
-    args = _parser().parse_args(argv)
+def _run(args: argparse.Namespace) -> int:
+    status = 1
     try:
         return 0 if args.run(args) else 1
     except ModuleNotFoundError as error:
@@ -132,7 +136,13 @@ def main(argv: Sequence[str] | None = None) -> int:
         problem = f"{error.filename} exists. Choose another name, or pass --force to overwrite it."
     except (ValueError, OSError) as error:
         problem = str(error)
-    except KeyboardInterrupt:
-        return 130
+    except KeyboardInterrupt as error:
+        problem = "interrupted. No file was left half-written."
+        status = 128 + (error.number if isinstance(error, Stopped) else signal.SIGINT)
     print(f"ffn-tutorial: {problem}", file=sys.stderr)
-    return 1
+    return status
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    with outliving_the_reader(), stopping_cleanly():
+        return _run(_parser().parse_args(argv))

@@ -4,11 +4,11 @@ Usage: python scripts/update_recorded.py [RESULTS.json ...]
 """
 
 import re
-import shutil
 import sys
 import tempfile
 from pathlib import Path
 
+from ffn_tutorial._output import write_output
 from ffn_tutorial.bench._command import bench
 from ffn_tutorial.bench._results import RECORDED
 
@@ -19,8 +19,8 @@ if __name__ == "__main__":
     with tempfile.TemporaryDirectory() as scratch:
         folder, page = Path(scratch), DOCS / "performance.md"
         bench([], folder, [RECORDED, *map(Path, sys.argv[1:])], quick=False, overwrite=False)
-        shutil.copy(folder / "results.json", RECORDED)
+        write_output(RECORDED, (folder / "results.json").read_bytes(), overwrite=True)
         for plot in ("headline.png", "sweep.png"):
-            shutil.copy(folder / plot, DOCS / "images")
+            write_output(DOCS / "images" / plot, (folder / plot).read_bytes(), overwrite=True)
         tables = (folder / "results.md").read_text()
-        page.write_text(TABLES.sub(lambda _: tables, page.read_text()))
+        write_output(page, TABLES.sub(lambda _: tables, page.read_text()), overwrite=True)

@@ -79,3 +79,16 @@ def test_no_overwriting_and_no_dropped_gradient(tmp_path, capsys):
     spec.loader.exec_module(module)
     with pytest.raises(NotImplementedError, match="--backward"):
         module.rmsnorm(rand(2, 8), rand(8).requires_grad_())
+
+
+def test_missing_folders_are_made(tmp_path):
+    path = tmp_path / "new" / "folder" / "x.py"
+    assert main(["export", "rmsnorm", "-o", str(path)]) == 0
+    assert path.read_text() == assemble("rmsnorm", tuned=False, backward=False)
+
+
+@pytest.mark.parametrize("op", RECIPES)
+def test_it_says_when_there_is_no_tuned_path(op, tmp_path, capsys):
+    assert main(["export", op, "--tuned", "-o", str(tmp_path / "x.py")]) == 0
+    said = "has no tuned path" in capsys.readouterr().out
+    assert said == (op not in ("matmul", "softmax", "ffn"))

@@ -6,6 +6,7 @@ import sys
 from pathlib import Path
 
 from .. import __version__
+from .._output import write_output
 from . import recipes
 from .extract import Definition, Library, rename
 
@@ -82,7 +83,11 @@ def assemble(op: str, tuned: bool, backward: bool) -> str:
     return f"{header}\n{body}\n"
 
 
+def has_tuned_path(op: str) -> bool:
+    library = Library(sorted((_PACKAGE / "kernels").glob("*.py")))
+    needed = library.needed_by(recipes.RECIPES[op].launcher)
+    return any(definition.file.name.endswith(_TUNED_FILES) for definition in needed)
+
+
 def export(op: str, path: Path, tuned: bool, backward: bool, overwrite: bool) -> None:
-    text = assemble(op, tuned, backward)
-    with path.open("w" if overwrite else "x", encoding="utf-8") as file:
-        file.write(text)
+    write_output(path, assemble(op, tuned, backward), overwrite)
