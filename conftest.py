@@ -4,6 +4,7 @@ import pytest
 import torch
 
 from ffn_tutorial._environment import SetupError, choose_device, describe_device
+from ffn_tutorial._unused_gpu import unused_gpu
 
 
 def pytest_configure(config: pytest.Config) -> None:
@@ -16,10 +17,13 @@ def pytest_configure(config: pytest.Config) -> None:
     config.addinivalue_line("markers", "xdist_group: run in one pytest-xdist worker")
 
 
-def pytest_report_header() -> str:
+def pytest_report_header() -> list[str]:
     device = choose_device()
     how = "compiled for" if device.type == "cuda" else "interpreted on the"
-    return f"Triton kernels: {how} {describe_device(device)}"
+    lines = [f"Triton kernels: {how} {describe_device(device)}"]
+    if device.type == "cpu" and (note := unused_gpu()):
+        lines.append(f"Note: {note}")
+    return lines
 
 
 @pytest.hookimpl(tryfirst=True)

@@ -1,13 +1,14 @@
-# The course's environment from conda-forge:
+# The course's environment from conda-forge, for an NVIDIA GPU. With none, use environment-cpu.yml.
 #   micromamba create -f environment.yml && micromamba activate ffn-tutorial
 #   make lab PYTHON=python
+# With plain "pytorch", a solve that cannot satisfy the driver would pick the CPU build in silence.
 name: ffn-tutorial
 channels:
   - conda-forge
   - nodefaults
 dependencies:
   - python >=3.11
-  - pytorch >=2.10
+  - pytorch-gpu >=2.10
   - triton >=3.6
   - numpy >=2.0
   - cloudpickle >=3.0

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from . import reference
-from ._environment import choose_device, describe_device, half_dtype
+from ._environment import choose_device, describe_device, half_dtype, say_if_a_gpu_is_unused
 from .bench._timing import allowed_error, time_contenders
 
 TEXT = (
@@ -91,6 +91,7 @@ def _gpu_launches(call: Callable[[], Tensor]) -> int:
 @torch.no_grad()
 def demo(model: str | None) -> bool:
     device = choose_device()
+    say_if_a_gpu_is_unused(device)
     from . import ffn
     from ._launches import launched_kernels
 

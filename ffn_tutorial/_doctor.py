@@ -18,12 +18,11 @@ class Machine:
     system: str
     versions: dict[str, str | None]
     triton_wanted: str | None = None  # the release that this torch was built with
-    has_nvidia_driver: bool = False
-    torch_has_gpu_support: bool = False
     gpu: str | None = None
     arch: int = 0
     interpret_is_set: bool = False
     can_build_c: bool = True
+    unused_gpu: str | None = None  # why a GPU is there but idle, and the fix
 
 
 def _version(package: str) -> str | None:
@@ -43,7 +42,6 @@ def _release(version: str | None) -> tuple[int, ...]:
 
 def inspect_machine() -> Machine:
     machine = Machine(sys.platform, {package: _version(package) for package in _PACKAGES})
-    machine.has_nvidia_driver = shutil.which("nvidia-smi") is not None
     compiler = os.environ.get("CC") or shutil.which("gcc") or shutil.which("clang")
     machine.can_build_c = (
         bool(compiler) and Path(sysconfig.get_path("include"), "Python.h").exists()
@@ -52,15 +50,17 @@ def inspect_machine() -> Machine:
         import torch
 
         from ._environment import switch_is_on
+        from ._unused_gpu import unused_gpu
 
         requirements = " ".join(importlib.metadata.requires("torch") or [])
         wanted = re.search(r"\btriton ?[=~]= ?([\d.]+)", requirements)
         machine.triton_wanted = wanted[1] if wanted else None
-        machine.torch_has_gpu_support = bool(torch.version.cuda or torch.version.hip)
         machine.interpret_is_set = switch_is_on("TRITON_INTERPRET")
         if torch.cuda.is_available():
             major, minor = (0, 0) if torch.version.hip else torch.cuda.get_device_capability()
             machine.gpu, machine.arch = torch.cuda.get_device_name(), 10 * major + minor
+        if machine.interpret_is_set or not machine.gpu:
+            machine.unused_gpu = unused_gpu()
     return machine
 
 
@@ -104,19 +104,7 @@ def problems(machine: Machine) -> list[str]:
 def remarks(machine: Machine) -> list[str]:
     """What is worth knowing, though the course runs."""
     triton, numpy = (_release(machine.versions[name]) for name in ("triton", "numpy"))
-    found = []
-    if machine.has_nvidia_driver and not machine.gpu:
-        found.append(
-            "An NVIDIA driver is installed, but PyTorch sees no GPU. Check nvidia-smi, "
-            "CUDA_VISIBLE_DEVICES, and that the driver is new enough for this PyTorch."
-            if machine.torch_has_gpu_support
-            else "An NVIDIA driver is installed, but this is a CPU build of PyTorch. To use the "
-            "GPU: pip uninstall torch && pip install torch"
-        )
-    if machine.gpu and machine.interpret_is_set:
-        found.append(
-            "TRITON_INTERPRET is set, so the GPU is not used. To use it: unset TRITON_INTERPRET"
-        )
+    found = [machine.unused_gpu] if machine.unused_gpu else []
     if machine.gpu and machine.triton_wanted and _release(machine.triton_wanted) != triton:
         found.append(
             "torch.compile may fail, because this PyTorch was built for another Triton. "
@@ -143,7 +131,8 @@ def doctor() -> bool:
     for package, version in machine.versions.items():
         print(f"{package:<13}{version or 'not installed'}")
     arch = f" (sm_{machine.arch})" if machine.arch else ""
-    print(f"{'GPU':<13}{machine.gpu or 'none'}{arch}")
+    absent = "not used: see the note" if machine.unused_gpu else "none"
+    print(f"{'GPU':<13}{machine.gpu or absent}{arch}")
     found = problems(machine)
     if not found:
         from ._environment import SetupError, choose_device, run_tiny_kernel

@@ -7,6 +7,7 @@ import sys
 import torch
 
 from ._doctor import missing_triton_advice
+from ._unused_gpu import unused_gpu
 
 REQUIRE_GPU = "FFN_TUTORIAL_REQUIRE_GPU"
 
@@ -45,6 +46,11 @@ def choose_device() -> torch.device:
 
 def describe_device(device: torch.device) -> str:
     return torch.cuda.get_device_name(device) if device.type == "cuda" else "CPU"
+
+
+def say_if_a_gpu_is_unused(device: torch.device) -> None:
+    if device.type == "cpu" and (note := unused_gpu()):
+        print(f"Note: {note}", flush=True)
 
 
 def half_dtype(device: torch.device) -> torch.dtype:

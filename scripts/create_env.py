@@ -12,6 +12,9 @@ from pathlib import Path
 CPU_INDEX = "https://download.pytorch.org/whl/cpu"
 # The newest release that the course has been tested with as a CPU build.
 CPU_TORCH = "torch==2.13.0+cpu"
+# PyPI's later releases are built for CUDA 13, which an older driver cannot run.
+CUDA_12_TORCH = "torch==2.10.*"
+CUDA_12_DRIVER, CUDA_13_DRIVER = 525, 580
 
 
 def say(text: str) -> None:
@@ -22,8 +25,13 @@ def succeeds(*command: str | Path) -> bool:
     return subprocess.run(command, capture_output=True).returncode == 0
 
 
-def has_gpu() -> bool:
-    return shutil.which("nvidia-smi") is not None and succeeds("nvidia-smi", "-L")
+def nvidia_driver() -> int:
+    """The driver's release, such as 580, or 0 if there is no working GPU."""
+    if not shutil.which("nvidia-smi"):
+        return 0
+    query = ["nvidia-smi", "--query-gpu=driver_version", "--format=csv,noheader"]
+    release = subprocess.run(query, capture_output=True, text=True).stdout.partition(".")[0]
+    return int(release) if release.isdecimal() else 0
 
 
 def create(folder: Path) -> None:
@@ -37,7 +45,6 @@ def create(folder: Path) -> None:
 
 
 def install_cpu_torch(pip: list[str]) -> None:
-    say("No NVIDIA GPU found, so kernels will run in Triton's interpreter")
     say("Installing PyTorch's CPU build, which is gigabytes smaller than the CUDA one")
     quickly = ["--no-deps", "--retries", "1", "--timeout", "20"]
     # A local mirror may have it. PyPI does not.
@@ -45,6 +52,24 @@ def install_cpu_torch(pip: list[str]) -> None:
         *pip, *quickly, "--index-url", CPU_INDEX, "torch"
     ):
         say(f"Could not get it from {CPU_INDEX}, so the larger build from PyPI will be used")
+
+
+def choose_torch(pip: list[str]) -> list[str]:
+    """The requirement, if any, that keeps pip to a PyTorch that this machine can run."""
+    driver = nvidia_driver()
+    if driver >= CUDA_13_DRIVER:
+        return []
+    if driver >= CUDA_12_DRIVER:
+        say(f"NVIDIA driver {driver} cannot run CUDA 13, so {CUDA_12_TORCH} will be used")
+        return [CUDA_12_TORCH]
+    if driver:
+        say(f"This machine has a GPU, but its driver ({driver}) is too old for PyTorch")
+        say(f"To use it: update the driver to {CUDA_13_DRIVER}, delete the environment, run make")
+    else:
+        say("No working NVIDIA GPU found")
+    say("Kernels will run in Triton's interpreter")
+    install_cpu_torch(pip)
+    return []
 
 
 def main(folder: Path, extra: str) -> None:
@@ -61,10 +86,9 @@ def main(folder: Path, extra: str) -> None:
         create(folder)
     pip = [python, "-m", "pip", "install", "--disable-pip-version-check"]
     has_torch = any(folder.glob("lib/python*/site-packages/torch"))
-    if not has_torch and not has_gpu():
-        install_cpu_torch(pip)
+    torch = [] if has_torch else choose_torch(pip)
     say("Installing Triton, JupyterLab and the course. This takes a few minutes, once")
-    if subprocess.run([*pip, "--quiet", "--editable", f".[{extra}]"]).returncode != 0:
+    if subprocess.run([*pip, "--quiet", "--editable", f".[{extra}]", *torch]).returncode != 0:
         sys.exit("pip failed, for the reason above. Run make again once that is fixed.")
 
 

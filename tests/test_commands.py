@@ -14,7 +14,7 @@ from ffn_tutorial._cli import main
 from ffn_tutorial._doctor import Machine, problems, remarks
 
 VERSIONS = {"torch": "2.11.0+cu128", "triton": "3.6.0", "numpy": "2.1.3", "ipywidgets": "7.7.1"}
-HEALTHY = Machine("linux", VERSIONS, "3.6.0", True, True, "NVIDIA L4", 89)
+HEALTHY = Machine("linux", VERSIONS, "3.6.0", "NVIDIA L4", 89)
 
 
 def run_python(*arguments, **variables):
@@ -44,9 +44,6 @@ def test_doctor_here():
         ({"arch": 75}, False, "fp16"),
         ({"versions": VERSIONS | {"numpy": "2.5.2"}}, False, "numpy<2.4"),
         ({"versions": VERSIONS | {"triton": "3.9.0"}}, False, "triton==3.6.0"),
-        ({"gpu": None, "torch_has_gpu_support": False}, False, "CPU build"),
-        ({"gpu": None}, False, "CUDA_VISIBLE_DEVICES"),
-        ({"interpret_is_set": True}, False, "unset TRITON_INTERPRET"),
     ],
 )
 def test_doctor_knows_the_fix(change, fatal, advice):

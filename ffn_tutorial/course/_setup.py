@@ -4,7 +4,7 @@ import warnings
 
 import torch
 
-from .._environment import choose_device, describe_device, run_tiny_kernel
+from .._environment import choose_device, describe_device, run_tiny_kernel, say_if_a_gpu_is_unused
 from ._checker.worker import start_workers
 
 
@@ -30,5 +30,6 @@ def setup() -> torch.device:
     else:
         print("Ready: kernels run on the CPU, in Triton's interpreter.")
         print("Their results are real. Timings come from a recorded GPU run, and say so.")
+    say_if_a_gpu_is_unused(device)
     print(f"torch {torch.__version__}, Triton {triton.__version__}")
     return device
