@@ -1,12 +1,13 @@
 """The benchmark's checks, results files and reports."""
 
+import copy
 import json
 
 import pytest
 import torch
 
 from ffn_tutorial._cli import main
-from ffn_tutorial.bench import _results, _tables
+from ffn_tutorial.bench import _command, _results, _tables
 from ffn_tutorial.bench._contenders import OURS, Contest
 from ffn_tutorial.bench._run import run_workload
 from ffn_tutorial.bench._timing import check_agreement
@@ -66,6 +67,60 @@ def test_a_file_that_cannot_be_read(tmp_path, capsys, text, message):
     (tmp_path / "bad.json").write_text(text)
     assert main(["bench", "--load", str(tmp_path / "bad.json")]) == 1
     assert message in capsys.readouterr().err
+
+
+@pytest.mark.parametrize(
+    ("part", "field", "value"),
+    [
+        *[("timing", "median_us", bad) for bad in (0, None, "1", -1, True, torch.nan, torch.inf)],
+        ("timing", "low_us", []),
+        ("timing", "high_us", None),
+        ("timing", "role", "our"),
+        ("timing", "peak_bytes", "many"),
+        ("timing", "bytes_moved", -1),
+        ("timing", "flops", torch.nan),
+        ("row", "key", 7),
+        ("row", "key", "sweep/softmax"),
+        ("row", "title", None),
+        ("row", "dtype", 16),
+        ("row", "graph", "yes"),
+        ("row", "hardware", -1),
+        ("row", "missing", []),
+        ("row", "timings", None),
+        ("machine", "gpu", None),
+        ("machine", "date", 2026),
+        ("machine", "versions", "2.11"),
+        ("file", "rows", {}),
+        ("file", "format_version", "1"),
+    ],
+)
+def test_a_bad_field_is_named_in_one_line(tmp_path, capsys, part, field, value):
+    data = copy.deepcopy(VERSION_1)
+    (row,), (machine,) = data["rows"], data["hardware"]
+    parts = {"file": data, "machine": machine, "row": row, "timing": row["timings"][OURS]}
+    parts[part][field] = value
+    (tmp_path / "bad.json").write_text(json.dumps(data))
+    assert main(["bench", "--load", str(tmp_path / "bad.json")]) == 1
+    (line,) = capsys.readouterr().err.splitlines()
+    assert "bad.json" in line and f"{field} must be" in line
+
+
+def test_an_interrupted_run_keeps_the_old_results_and_its_own_rows(tmp_path, monkeypatch):
+    def time_one_row(workload, quick):
+        if workload.key != "vector_add":
+            raise KeyboardInterrupt
+        return _results.recorded()[workload.key]
+
+    monkeypatch.setattr(torch.cuda, "is_available", lambda: True)
+    monkeypatch.setattr(_command, "choose_device", lambda: torch.device("cuda"))
+    monkeypatch.setattr(_command, "run_workload", time_one_row)
+    (tmp_path / "results.json").write_text("last week's")
+    assert main(["bench", "vector_add", "rmsnorm", "-o", str(tmp_path), "--force"]) == 130
+    assert (tmp_path / "results.json").read_text() == "last week's"
+    assert list(_results.load(tmp_path / "unfinished.json")) == ["vector_add"]
+    assert main(["bench", "vector_add", "-o", str(tmp_path), "--force"]) == 0
+    assert list(_results.load(tmp_path / "results.json")) == ["vector_add"]
+    assert not (tmp_path / "unfinished.json").exists()
 
 
 def test_an_unknown_op_lists_the_known_ones(capsys):

@@ -1,13 +1,13 @@
 """`ffn-tutorial bench`."""
 
-import errno
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 
 import torch
 from tqdm import tqdm
 
-from .._environment import choose_device
+from .._environment import choose_device, say_if_a_gpu_is_unused
+from .._output import check_output, write_output
 from .._style import style, to_png
 from . import _plots, _results, _tables
 from ._results import Row
@@ -18,6 +18,7 @@ _HEADLINE = (
     "softmax/mask", "softmax/causal", "ffn/2048x8192/1", "ffn/2048x8192/4096", "ffn/4096x14336/4096",
     "backward/ffn", "rmsnorm", "matmul/4096", "matmul/bias_gelu",
 )  # fmt: skip
+_UNFINISHED = "unfinished.json"  # the rows that an interrupted run had timed
 _FILES = ("results.json", "results.md", "ratios.png", "headline.png", "sweep.png")
 
 
@@ -25,19 +26,25 @@ def _is_chosen(key: str, ops: Sequence[str]) -> bool:
     return any(f"{key}/".startswith(f"{op.rstrip('/')}/") for op in ops)
 
 
-def _write(rows: list[Row], folder: Path) -> None:
-    _results.save(rows, folder / "results.json", overwrite=True)
-    (folder / "results.md").write_text(_tables.report(rows), encoding="utf-8")
+def _draw(rows: list[Row]) -> dict[str, bytes]:
     main = [row for row in rows if not row.key.startswith(("sweep/", "lesson/")) and row.ratio()]
     headline = [row for key in _HEADLINE for row in main if row.key == key]
+    plots = {}
     with style():
         for name, chosen in (("ratios.png", main), ("headline.png", headline)):
             if chosen:
-                (folder / name).write_bytes(to_png(_plots.draw_ratios(chosen)))
+                plots[name] = to_png(_plots.draw_ratios(chosen))
         if series := _tables.sweep_series(rows):
-            (folder / "sweep.png").write_bytes(
-                to_png(_plots.draw_sweep(series, rows[0].hardware.gpu))
-            )
+            plots["sweep.png"] = to_png(_plots.draw_sweep(series, rows[0].hardware.gpu))
+    return plots
+
+
+def _write(rows: list[Row], folder: Path, overwrite: bool) -> None:
+    plots = _draw(rows)  # the slow part comes before the first file is replaced
+    _results.save(rows, folder / "results.json", overwrite)
+    write_output(folder / "results.md", _tables.report(rows), overwrite)
+    for name, png in plots.items():
+        write_output(folder / name, png, overwrite)
 
 
 def _time_all(keys: Iterable[str], quick: bool, folder: Path | None) -> tuple[list[Row], bool]:
@@ -55,8 +62,8 @@ def _time_all(keys: Iterable[str], quick: bool, folder: Path | None) -> tuple[li
         except Exception as error:  # the rows after it can still be timed
             progress.write(f"{key}: FAILED, {type(error).__name__}: {error}")
             failed = True
-        if folder:  # an interrupted run keeps what it has
-            _results.save(rows, folder / "results.json", overwrite=True)
+        if folder:
+            _results.save(rows, folder / _UNFINISHED, overwrite=True)
     return rows, not failed
 
 
@@ -67,13 +74,15 @@ def bench(
         if not any(_is_chosen(key, [op]) for key in WORKLOADS):
             known = ", ".join(dict.fromkeys(key.split("/")[0] for key in WORKLOADS))
             raise ValueError(f"there is no benchmark called {op!r}. Choose from: {known}")
-    for name in _FILES if folder and not overwrite else ():
-        if folder and (folder / name).exists():
-            raise FileExistsError(errno.EEXIST, "exists", str(folder / name))
+    timing = not load and torch.cuda.is_available() and choose_device().type == "cuda"
+    if folder:
+        for name in (*_FILES, _UNFINISHED) if timing else _FILES:
+            check_output(folder / name, overwrite)
 
     sound = True
-    if load or not torch.cuda.is_available() or choose_device().type != "cuda":
+    if not timing:
         if not load:
+            say_if_a_gpu_is_unused(torch.device("cpu"))
             print("No GPU is in use here, so nothing was timed. This is the RECORDED run.\n")
         stored = {
             key: row
@@ -91,6 +100,8 @@ def bench(
     print(_tables.report(rows))
     print("A ratio is the fastest peer's time over ours. ± is half the range of the rounds.")
     if folder:
-        _write(rows, folder)
+        _write(rows, folder, overwrite)
+        if timing:
+            (folder / _UNFINISHED).unlink(missing_ok=True)
         print(f"Wrote JSON, tables and plots to {folder}")
     return sound

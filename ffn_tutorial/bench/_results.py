@@ -11,6 +11,9 @@ from pathlib import Path
 
 import torch
 
+from .._output import write_output
+from ._validation import format_version, validate
+
 FORMAT_VERSION = 1
 RECORDED = Path(__file__).with_name("recorded.json")
 
@@ -82,31 +85,31 @@ def save(rows: Iterable[Row], path: Path, overwrite: bool = False) -> None:
         lines.append(json.dumps(entry, ensure_ascii=False))
     hardware = json.dumps([dataclasses.asdict(machine) for machine in machines])
     body = ",\n".join(lines)
-    path.parent.mkdir(parents=True, exist_ok=True)
-    with path.open("w" if overwrite else "x", encoding="utf-8") as file:
-        file.write(f'{{"format_version": {FORMAT_VERSION},\n"hardware": {hardware},\n')
-        file.write(f'"rows": [\n{body}\n]}}\n')
+    head = f'"format_version": {FORMAT_VERSION},\n"hardware": {hardware}'
+    write_output(path, f'{{{head},\n"rows": [\n{body}\n]}}\n', overwrite)
 
 
 def load(path: Path) -> dict[str, Row]:
     try:
         data = json.loads(path.read_bytes())
-        if data["format_version"] != FORMAT_VERSION:
-            raise ValueError(
-                f"{path} has format version {data['format_version']!r}, and this release reads "
-                f"version {FORMAT_VERSION}. Upgrade ffn_tutorial."
-            )
-        machines = [Hardware(**machine) for machine in data["hardware"]]
-        rows = {}
-        for entry in data["rows"]:
-            timings = {name: Timing(**timing) for name, timing in entry["timings"].items()}
-            parsed = {"timings": timings, "hardware": machines[entry["hardware"]]}
-            rows[entry["key"]] = Row(**entry | parsed)
-        return rows
-    except (json.JSONDecodeError, UnicodeError, LookupError, TypeError, AttributeError) as error:
+        if (version := format_version(data)) == FORMAT_VERSION:
+            validate(data)
+    except (ValueError, RecursionError) as error:
         raise ValueError(
             f"{path} is not a results file from `ffn-tutorial bench`: {error}"
         ) from None
+    if version != FORMAT_VERSION:
+        raise ValueError(
+            f"{path} has format_version {version}, and this release reads version "
+            f"{FORMAT_VERSION}. Upgrade ffn_tutorial."
+        )
+    machines = [Hardware(**machine) for machine in data["hardware"]]
+    rows = {}
+    for entry in data["rows"]:
+        timings = {name: Timing(**timing) for name, timing in entry["timings"].items()}
+        parsed = {"timings": timings, "hardware": machines[entry["hardware"]]}
+        rows[entry["key"]] = Row(**entry | parsed)
+    return rows
 
 
 @functools.cache
