@@ -127,3 +127,31 @@ def test_nothing_is_overwritten(tmp_path, capsys):
     assert main(["grade", str(tmp_path / "absent")]) == 1
     assert (notebook.read_text(), sheet.read_text()) == ("{}", "last week's")
     assert len(capsys.readouterr().err.splitlines()) == 3
+
+
+def test_no_stray_file_is_skipped_in_silence(tmp_path, monkeypatch):
+    advice = {
+        "ann.zip": "Unpack it",
+        "bob.py": "Download .ipynb",
+        "cy.pdf": "not a notebook",
+        "dee": "Name it on the command line",
+        "eve.ipynb": "corrupt",
+    }
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "class" / ".git").mkdir(parents=True)
+    (tmp_path / "elsewhere").mkdir()
+    (tmp_path / "class" / "dee").symlink_to(tmp_path / "elsewhere")
+    for name in [*advice.keys() - {"dee"}, ".DS_Store", ".git/HEAD", "grades.csv"]:
+        (tmp_path / "class" / name).write_text("def vector_add(x, y): ...")
+    assert main(["grade", "class", "-o", "class/grades.csv", "--force"]) == 0
+    _, *rows = csv.reader((tmp_path / "class" / "grades.csv").read_text().splitlines())
+    assert [row[:3] for row in rows] == [[f"class/{name}", "", "failed"] for name in advice]
+    assert all(words in row[3] for words, row in zip(advice.values(), rows, strict=True))
+
+
+def test_an_unwritable_output_is_found_before_grading(tmp_path, monkeypatch, capsys):
+    notebook = tmp_path / "a.ipynb"
+    notebook.write_text("{}")
+    monkeypatch.setattr("ffn_tutorial.course._grade.grade_file", lambda *_: pytest.fail("graded"))
+    assert main(["grade", str(notebook), "-o", str(notebook / "grades.csv")]) == 1
+    assert "cannot write" in capsys.readouterr().err

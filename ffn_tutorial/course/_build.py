@@ -2,8 +2,8 @@
 
 import hashlib
 import json
-import os
 import re
+import sys
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -11,6 +11,8 @@ from typing import Any
 import jupytext
 import nbformat
 
+from .._keeper import kept
+from .._output import check_output, write_output
 from ._first_cell import check_repository, colab_badge, installer
 
 Notebook = Any
@@ -72,12 +74,23 @@ def execute(notebook: Notebook, folder: Path) -> Notebook:
 
     # With no folders to search, "python3" can only mean the Python that is running.
     kernels = AsyncKernelManager(kernel_spec_manager=KernelSpecManager(kernel_dirs=[]))
+    spec: Any = kernels.kernel_spec
+    spec.argv = kept([sys.executable, *spec.argv[1:]])
     metadata = notebook.metadata.copy()
     client = NotebookClient(
         notebook, kernels, timeout=900, startup_timeout=300, record_timing=False,
         store_widget_state=False, coalesce_streams=True,
     )  # fmt: skip
-    client.execute(cwd=str(folder), cleanup_kc=True)
+    # Not client.execute(), which takes over Ctrl-C and reports it as a dead kernel.
+    with client.setup_kernel(cwd=str(folder), cleanup_kc=True):
+        try:
+            for number, cell in enumerate(notebook.cells):
+                client.execute_cell(cell, number, execution_count=client.code_cells_executed + 1)
+        except KeyboardInterrupt:  # asked to shut down in mid-cell, a kernel prints tracebacks
+            provisioner: Any = kernels.provisioner
+            provisioner.process.terminate()
+            provisioner.process.wait()
+            raise
     notebook.metadata = metadata | {"language_info": {"name": "python"}}
     for cell in notebook.cells:
         for output in cell.get("outputs", []):
@@ -141,12 +154,10 @@ def _build_one(source: Path, path: Path, kind: str, repository: str | None, reru
     )
     if stamp.get("digest") == _digest(notebook) and not (rerun and kind == SOLVED):
         return "up to date"
-    path.parent.mkdir(exist_ok=True)
+    check_output(path, overwrite=True)
     if kind == SOLVED:
         notebook = execute(notebook, path.parent)
         if was_changed(path):  # saved while the lesson ran
             return refusal
-    partial = path.with_name(f".{path.name}.{os.getpid()}")
-    nbformat.write(notebook, partial)
-    partial.replace(path)
+    write_output(path, nbformat.writes(notebook) + "\n", overwrite=True)
     return "built"

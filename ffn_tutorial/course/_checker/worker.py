@@ -12,8 +12,6 @@ import pickle
 import signal
 import subprocess
 import sys
-import threading
-import time
 import traceback
 from collections.abc import Callable
 from multiprocessing.connection import Connection
@@ -22,6 +20,7 @@ from typing import Any
 
 import torch
 
+from ..._keeper import kept
 from .shipping import Parcel, pack, unpack
 
 SECONDS_TO_START = 300
@@ -49,7 +48,7 @@ class _Forked:
 
         self._process = multiprocessing.get_context("fork").Process(target=run)
         self._process.start()
-        self.kill = self._process.kill
+        self.terminate = self._process.kill  # the grader's keeper ends whatever it started
 
     def poll(self) -> int | None:
         return self._process.exitcode
@@ -83,19 +82,20 @@ class Worker:
             f"from {__name__} import serve; serve({theirs.fileno()})"
         )
         self._process = subprocess.Popen(
-            [sys.executable, "-P", "-c", code],
+            kept([sys.executable, "-P", "-c", code]),
             env=os.environ | self._variables | {"OMP_NUM_THREADS": "1"},
             pass_fds=[theirs.fileno()],
             stdin=subprocess.DEVNULL,
             stdout=subprocess.DEVNULL,
             stderr=subprocess.DEVNULL,
+            start_new_session=True,
         )
         theirs.close()
         self._ready = False
 
     def stop(self) -> None:
         if self._process is not None:
-            self._process.kill()
+            self._process.terminate()
             self._process.wait()
             self._pipe.close()
             self._process = None
@@ -143,13 +143,6 @@ def start_workers(device: torch.device) -> None:
     (GPU if device.type == "cuda" else COMPILER).start()
 
 
-def _exit_with_parent() -> None:
-    parent = os.getppid()
-    while os.getppid() == parent:
-        time.sleep(1)
-    os._exit(1)
-
-
 def _refuse_the_rest_of_libdevice() -> None:
     """Interpreted, these return None, and the error that follows would look like the learner's."""
     from triton.language.extra import libdevice
@@ -179,8 +172,6 @@ def _prepare() -> torch.device:
 
 def serve(descriptor: int) -> None:
     """A worker's main loop."""
-    signal.signal(signal.SIGINT, signal.SIG_IGN)  # the notebook's Stop button is for the notebook
-    threading.Thread(target=_exit_with_parent, daemon=True).start()
     pipe = Connection(descriptor)
     try:
         device = _prepare()

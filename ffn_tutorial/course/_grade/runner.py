@@ -7,6 +7,7 @@ so torch, which would otherwise take longer than the grading.
 
 import ast
 import json
+import multiprocessing
 import os
 import sys
 from typing import Any
@@ -17,6 +18,7 @@ from traitlets.config import Config
 
 from ... import course
 from ..._environment import choose_device
+from ..._keeper import fork_kept
 from .._checker.check import run_check
 from .._checker.report import FAILED, NOT_ATTEMPTED, PASSED
 from .._checker.worker import COMPILER, GPU, INTERPRETER
@@ -60,7 +62,7 @@ def _verdict(name: str, function: Any, seconds: float) -> tuple[str, str, str]:
 
 
 def _move_in(folder: str) -> None:
-    """A process group to be killed by, a scratch folder, and nowhere to print."""
+    """A session of its own, a scratch folder, and nowhere to print."""
     os.setsid()
     os.chdir(folder)
     os.environ.update(IPYTHONDIR=folder, MPLBACKEND="agg")
@@ -71,6 +73,8 @@ def _move_in(folder: str) -> None:
 
 def run(job: dict[str, Any]) -> None:
     _move_in(job["folder"])
+    grader: Any = multiprocessing.parent_process()
+    fork_kept(grader.is_alive)
     for worker in (INTERPRETER, GPU if job["gpu"] else COMPILER):
         worker.fork()
     if choose_device().type == "cpu":

@@ -1,9 +1,7 @@
 """Grading one submission in a process and a scratch folder of its own, whatever it does there."""
 
-import contextlib
 import json
 import multiprocessing
-import os
 import signal
 import tempfile
 import threading
@@ -46,14 +44,11 @@ def _run(job: dict[str, Any], stop: threading.Event) -> tuple[list[Any], str, st
         process = _FORKS.Process(target=runner.run, args=(job,))
         with _REAPING:
             process.start()
-            pid = process.pid or 0
         try:
             in_time = _watch(process, log, job["seconds"], stop)
         finally:
-            with contextlib.suppress(ProcessLookupError):
-                os.killpg(pid, signal.SIGKILL)  # and whatever it started
             with _REAPING:
-                process.kill()
+                process.terminate()  # it is the runner's keeper, and ends all that was started
                 process.join()
                 code = process.exitcode or 0
         if not in_time:
