@@ -3,24 +3,37 @@
 import re
 
 _INSTALLER = """\
-# Run this cell first. It installs what is missing (on Colab, the course itself), and leaves an
-# installed torch, Triton or NumPy as it is.
-import glob, importlib.util, os, subprocess, sys
+# Run this cell first. It installs what is missing (on Colab, the course itself), or a newer course
+# that lies beside this notebook. It leaves an installed torch, Triton or NumPy as it is.
+import glob, importlib.util, os, pathlib, re, subprocess, sys
+from packaging.version import Version
+
+def version_in(file):
+    return Version(re.search('__version__ = "(.+)"', pathlib.Path(file).read_text("utf-8"))[1])
+
+def pip_install(*what):
+    subprocess.run([sys.executable, "-m", "pip", "install", "-q", *what], check=True)
+    importlib.invalidate_caches()
 
 REPOSITORY = "{repository}"
-missing = [name for name in ("torch", "triton", "matplotlib", "ipywidgets", "cloudpickle", "tqdm")
-           if not importlib.util.find_spec(name) and (name != "triton" or sys.platform == "linux")]
-if not getattr(importlib.util.find_spec("ffn_tutorial"), "origin", None):
-    folders = [f for f in ["..", *glob.glob("*")] if os.path.isfile(f + "/ffn_tutorial/py.typed")]
-    found = [os.path.abspath(f) for f in sorted(glob.glob("ffn_tutorial*.whl"))[-1:] + folders]
-    if not found and not REPOSITORY:
-        raise SystemExit("Upload the course's wheel (ffn_tutorial-*.whl) or its folder next to this "
-                         "notebook (on Colab: the Files pane, on the left). Then run this cell again.")
-    source = found[0] if found else "git+" + REPOSITORY
-    subprocess.run([sys.executable, "-m", "pip", "install", "-q", "--no-deps", source], check=True)
-if missing:
-    subprocess.run([sys.executable, "-m", "pip", "install", "-q", *missing], check=True)
-importlib.invalidate_caches()
+found = [(version_in(f + "/ffn_tutorial/__init__.py"), f) for f in ["..", *glob.glob("*")]
+         if os.path.isfile(f + "/ffn_tutorial/py.typed")]
+found += [(Version(f.split("-")[1]), f) for f in glob.glob("ffn_tutorial-[0-9]*-*.whl")]
+ours = getattr(importlib.util.find_spec("ffn_tutorial"), "origin", None)
+editable = ours and not ours.endswith("-packages/ffn_tutorial/__init__.py")
+if found and not editable and (not ours or version_in(ours) < max(found)[0]):
+    pip_install("--no-deps", os.path.abspath(max(found)[1]))
+elif not ours and REPOSITORY:
+    pip_install("--no-deps", "git+" + REPOSITORY)
+elif not ours:
+    raise SystemExit("Upload the course's wheel (ffn_tutorial-*.whl) or its folder next to this "
+                     "notebook (on Colab: the Files pane, on the left). Then run this cell again.")
+loaded = getattr(sys.modules.get("ffn_tutorial"), "__version__", None)
+if loaded and Version(loaded) < version_in(ours):
+    raise SystemExit("The course was upgraded. Restart the kernel, then run this cell again.")
+if missing := [name for name in ("torch", "triton", "matplotlib", "ipywidgets", "cloudpickle", "tqdm")
+               if not importlib.util.find_spec(name) and (name != "triton" or sys.platform == "linux")]:
+    pip_install(*missing)
 
 """
 

@@ -5,6 +5,7 @@ import functools
 import importlib
 import pkgutil
 
+from ... import __version__
 from .._checker.spec import Exercise
 
 
@@ -25,5 +26,9 @@ def find_exercise(name: str) -> Exercise:
     if name not in known:
         near = difflib.get_close_matches(name, known, n=4, cutoff=0.5)
         advice = f"Did you mean {', '.join(near)}?" if near else f"They are: {', '.join(known)}."
-        raise ValueError(f"There is no exercise called {name!r}. {advice}")
+        raise ValueError(
+            f"There is no exercise called {name!r}. {advice} If the notebook is newer than this "
+            f"ffn_tutorial ({__version__}), upgrade: run `%pip install --no-deps PATH` with the "
+            "path of the newer wheel or course folder, then restart the kernel."
+        )
     return known[name]
