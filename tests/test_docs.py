@@ -4,9 +4,10 @@ import re
 import runpy
 
 import pytest
-from lessons import ROOT
+from lessons import ROOT, SOURCES
 
 from ffn_tutorial.bench import _results, _tables
+from ffn_tutorial.course._build import BLANK
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 
@@ -26,7 +27,12 @@ def test_examples_run(page, tmp_path, monkeypatch):
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 def test_links(page):
     for target in re.findall(r"\]\((?!http)([\w./-]+)[#)]", page.read_text()):
-        assert (page.parent / target).exists() or target.startswith("notebooks/"), target
+        path = (page.parent / target).resolve()
+        # A learner may rename these, so the link is held to what `build` makes.
+        if path.parent == ROOT.resolve() / BLANK:
+            assert path.name in [f"{source.stem}.ipynb" for source in SOURCES.values()], target
+        else:
+            assert path.exists(), target
 
 
 def test_the_tables_are_the_recorded_run():
