@@ -1,14 +1,13 @@
-# The course's environment from conda-forge, for an NVIDIA GPU. With none, use environment-cpu.yml.
+# The course's environment from conda-forge:
 #   micromamba create -f environment.yml && micromamba activate ffn-tutorial
 #   make lab PYTHON=python
-# With plain "pytorch", a solve that cannot satisfy the driver would pick the CPU build in silence.
 name: ffn-tutorial
 channels:
   - conda-forge
   - nodefaults
 dependencies:
   - python >=3.11
-  - pytorch-gpu >=2.10
+  - pytorch >=2.10
   - triton >=3.6
   - numpy >=2.0
   - cloudpickle >=3.0

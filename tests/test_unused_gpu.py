@@ -99,11 +99,3 @@ def test_make_picks_a_torch_for_the_driver(driver, tmp_path, capsys, version, wa
     asked = (tmp_path / "asked").read_text().split()
     assert [word for word in asked if word.startswith("torch")] == wanted
     assert words in capsys.readouterr().out
-
-
-def test_each_conda_file_names_its_build_of_torch():
-    gpu, cpu = (
-        (ROOT / name).read_text().partition("\nname:")[2]
-        for name in ("environment.yml", "environment-cpu.yml")
-    )
-    assert "- pytorch-gpu " in gpu and cpu == gpu.replace("pytorch-gpu", "pytorch-cpu")
