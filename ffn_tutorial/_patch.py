@@ -49,9 +49,13 @@ class _Patched:
     """Marks the swapped classes."""
 
 
+def _is_patched(module: Module) -> bool:
+    return isinstance(module, _Patched)
+
+
 def _norm_forward(original: Any) -> Callable[..., Tensor]:
     def forward(self: Any, hidden_states: Tensor) -> Tensor:
-        if not isinstance(self, _Patched):  # a wrapper kept this method past `unpatch`
+        if not _is_patched(self):  # a wrapper kept this method past `unpatch`
             return original.forward(self, hidden_states)
         if reason := why_not_stock_class(original) or why_not_rmsnorm(self, hidden_states):
             warn_unfused("A patched norm", reason)
@@ -70,7 +74,7 @@ def _layer_forward(original: Any) -> Callable[..., Tensor]:
     stand_in = type(original.__name__, (Rehearsal,), {})  # transformers' warnings name the class
 
     def forward(self: Any, hidden_states: Tensor, *args: Any, **kwargs: Any) -> Tensor:
-        if not isinstance(self, _Patched):  # a wrapper kept this method past `unpatch`
+        if not _is_patched(self):  # a wrapper kept this method past `unpatch`
             return original.forward(self, hidden_states, *args, **kwargs)
         if reason := why_not_stock_class(original):
             warn_unfused("A patched layer", reason)
@@ -141,7 +145,7 @@ def why_not_patchable(model: Module) -> str | None:
     layers = {name: module for name, module in model.named_modules() if _is_layer(module)}
     if not layers:
         return f"{type(model).__name__} has no Llama, Mistral, Qwen2 or Qwen3 decoder layers"
-    layers = {name: layer for name, layer in layers.items() if not isinstance(layer, _Patched)}
+    layers = {name: layer for name, layer in layers.items() if not _is_patched(layer)}
     if not layers:
         return "it is already patched"
     if any(map(_is_sharded, model.modules())):
@@ -190,7 +194,7 @@ def patch(model: Module) -> PatchReport:
 def unpatch(model: Module) -> PatchReport:
     """Give back the classes that `patch` swapped, in place, and say what changed."""
     _check_model(model)
-    modules = {name: m for name, m in model.named_modules() if isinstance(m, _Patched)}
+    modules = {name: m for name, m in model.named_modules() if _is_patched(m)}
     if not modules:
         return PatchReport(reason="it is not patched")
     return _swap(modules, _unpatched_class, "Restored {} decoder layers and {} other norms.")
