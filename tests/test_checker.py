@@ -2,10 +2,14 @@
 
 import os
 import runpy
+import shutil
+import subprocess
 import sys
 import threading
 import types
+from pathlib import Path
 
+import cloudpickle
 import pytest
 import torch
 import triton
@@ -291,3 +295,13 @@ def test_require_pass_turns_any_other_verdict_into_an_error(vector_add_with, mon
         with pytest.raises(AssertionError, match=REQUIRE_PASS):
             check("vector_add", answer)
     assert not has_passed("vector_add")
+
+
+def test_the_checkers_own_libraries_may_be_installed_in_any_folder(tmp_path):
+    shutil.copytree(Path(cloudpickle.__file__).parent, tmp_path / "cloudpickle")
+    (tmp_path / "cloudpickle-3.dist-info").mkdir()
+    code = (
+        f"import sys; sys.path.insert(0, {str(tmp_path)!r}); import ffn_tutorial as ft;"
+        "assert ft.course.check('vector_add', lambda x, y: x + y).cause == 'no-kernel'"
+    )
+    assert subprocess.run([sys.executable, "-c", code]).returncode == 0

@@ -6,6 +6,7 @@ it becomes an interpreted or a compiled kernel as that process requires.
 
 import contextlib
 import dis
+import functools
 import importlib
 import inspect
 import io
@@ -15,6 +16,7 @@ import pickle
 import sys
 import sysconfig
 import types
+from pathlib import Path
 from typing import Any, NamedTuple
 
 import cloudpickle
@@ -68,7 +70,14 @@ def _is_installed(function: Any) -> bool:
         return False
     path = getattr(sys.modules.get(name), "__file__", None) or ""
     is_library = name.partition(".")[0] in _LIBRARIES
-    return is_library or path.startswith(_INSTALLED) or "-packages" in path
+    return is_library or path.startswith(_INSTALLED) or "-packages" in path or _pip_put_it(path)
+
+
+@functools.cache
+def _pip_put_it(path: str) -> bool:
+    """`pip install --target` fills a folder of any name, but leaves its records there."""
+    folders = [folder for folder in Path(path).parents if str(folder) in sys.path]
+    return any(any(folder.glob("*.dist-info")) for folder in folders[:1])
 
 
 def _by_name(module: str, name: str) -> Any:
