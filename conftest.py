@@ -3,8 +3,8 @@
 import pytest
 import torch
 
-from ffn_tutorial._environment import SetupError, choose_device, describe_device
-from ffn_tutorial._unused_gpu import unused_gpu
+from ffn_tutorial._machine.environment import SetupError, choose_device, describe_device
+from ffn_tutorial._machine.unused_gpu import unused_gpu
 
 
 def pytest_configure(config: pytest.Config) -> None:

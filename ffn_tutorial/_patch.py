@@ -15,8 +15,7 @@ from torch import Tensor
 from torch.nn import Module
 
 from . import _ops
-from ._hooks.modules import child, parameter
-from ._llama import (
+from ._fusing.llama import (
     LAYERS,
     NORMS,
     block_arguments,
@@ -25,9 +24,10 @@ from ._llama import (
     why_not_rmsnorm,
     why_not_stock_class,
 )
+from ._fusing.rehearsal import Rehearsal, has_the_known_steps
+from ._fusing.stock import full_name, has_own_forward, warn_unfused
+from ._hooks.modules import child, parameter
 from ._ops.autocast import autocast_dtype
-from ._rehearsal import Rehearsal, has_the_known_steps
-from ._stock import full_name, has_own_forward, warn_unfused
 
 
 @dataclass(frozen=True)

@@ -5,7 +5,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from . import _ops, _stock
+from . import _ops
+from ._fusing import stock as _stock
 from ._hooks.modules import child, parameter
 
 __all__ = ["GatedFFN", "RMSNorm"]

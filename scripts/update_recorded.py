@@ -8,7 +8,7 @@ import sys
 import tempfile
 from pathlib import Path
 
-from ffn_tutorial._output import write_output
+from ffn_tutorial._machine.output import write_output
 from ffn_tutorial.bench._command import bench
 from ffn_tutorial.bench._results import RECORDED
 

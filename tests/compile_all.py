@@ -6,7 +6,7 @@ import sys
 import torch
 
 import ffn_tutorial as ft
-from ffn_tutorial._offline import compile_only
+from ffn_tutorial._hooks.offline import compile_only
 
 
 def empty(*shape, dtype, grad=False):

@@ -16,9 +16,9 @@ import triton
 from triton.compiler import ASTSource
 
 import ffn_tutorial as ft
-from ffn_tutorial._offline import compile_only
-from ffn_tutorial.kernels import relaunch
-from ffn_tutorial.kernels.descriptors import Descriptor
+from ffn_tutorial._hooks.offline import compile_only
+from ffn_tutorial.kernels.tuning import launch_cache as relaunch
+from ffn_tutorial.kernels.tuning.tma import Descriptor
 
 HALVES = (torch.bfloat16, torch.float16)
 

@@ -10,7 +10,7 @@ def _seeded():
 @pytest.fixture
 def as_gpu(monkeypatch, device):
     """Choose paths and tiles as for another GPU. With few SMs, small shapes take many rounds."""
-    from ffn_tutorial.kernels.gpu import KNOWN_GPUS, Gpu
+    from ffn_tutorial.kernels.common.device import KNOWN_GPUS, Gpu
 
     def pretend(arch, sms, shared_memory=232448):
         here = torch.empty(0, device=device).device

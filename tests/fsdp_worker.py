@@ -14,7 +14,7 @@ from torch.distributed.fsdp import fully_shard
 from torch.distributed.tensor import DTensor, Replicate
 
 import ffn_tutorial as ft
-from ffn_tutorial._launches import launched_kernels
+from ffn_tutorial._hooks.launches import launched_kernels
 
 
 def shard(model, mesh):

@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from ffn_tutorial.course._build import BLANK, SOLVED, lesson_sources, render
+from ffn_tutorial._cli.build import BLANK, SOLVED, lesson_sources, render
 
 ROOT = Path(__file__).parents[1]
 SOURCES = {source.stem[:2]: source for source in lesson_sources(ROOT)}

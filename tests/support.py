@@ -6,8 +6,8 @@ import math
 import torch
 
 import ffn_tutorial as ft
-from ffn_tutorial._environment import choose_device, half_dtype
-from ffn_tutorial.course._checker.trace import Tracer
+from ffn_tutorial._machine.environment import choose_device, half_dtype
+from ffn_tutorial.testing._checker.trace import Tracer
 
 DEVICE = choose_device()
 HAS_BF16 = DEVICE.type == "cpu" or half_dtype(DEVICE) == torch.bfloat16

@@ -4,7 +4,7 @@ import nbformat
 import pytest
 
 from ffn_tutorial._cli import main
-from ffn_tutorial.course._build import BLANK, is_stale, render
+from ffn_tutorial._cli.build import BLANK, is_stale, render
 
 LESSON = """\
 # %% [markdown]

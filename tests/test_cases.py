@@ -7,7 +7,7 @@ import triton.language as tl
 from support import DEVICE, DTYPES, assert_close, check_op, ffn_inputs, rand, widen
 
 import ffn_tutorial as ft
-from ffn_tutorial._launches import observe_launches
+from ffn_tutorial._hooks.launches import observe_launches
 
 INF = torch.inf
 

@@ -18,8 +18,8 @@ from triton.language.extra import libdevice
 from triton.language.extra.libdevice import exp as libdevice_exp
 
 from ffn_tutorial.course import check, pictures
-from ffn_tutorial.course._checker.check import REQUIRE_PASS, has_passed, run_check
-from ffn_tutorial.course._checker.worker import INTERPRETER
+from ffn_tutorial.course._check import REQUIRE_PASS, has_passed, run_check
+from ffn_tutorial.testing._checker.worker import INTERPRETER
 
 TEMPLATE = """\
 import math, torch, triton, triton.language as tl
@@ -94,7 +94,7 @@ def test_an_endless_loop_is_stopped_and_the_next_check_works(vector_add_with):
 
 def test_an_endless_loop_of_loads_is_stopped_before_it_fills_the_memory(vector_add_with):
     def limit_lanes(device, most):
-        from ffn_tutorial.course._checker import trace
+        from ffn_tutorial.testing._checker import trace
 
         before, trace._MOST_LANES = trace._MOST_LANES, most
         return before
@@ -254,7 +254,7 @@ def hidden_addresses():
     """A worker in which the interpreter's private names have all moved."""
 
     def hide(device):
-        from ffn_tutorial import _interpreter
+        from ffn_tutorial._hooks import interpreter as _interpreter
 
         _interpreter._module = types.SimpleNamespace
 

@@ -11,7 +11,7 @@ from lessons import ROOT
 
 import ffn_tutorial as ft
 from ffn_tutorial._cli import main
-from ffn_tutorial._doctor import Machine, problems, remarks
+from ffn_tutorial._cli.doctor import Machine, problems, remarks
 
 VERSIONS = {"torch": "2.11.0+cu128", "triton": "3.6.0", "numpy": "2.1.3", "ipywidgets": "7.7.1"}
 HEALTHY = Machine("linux", VERSIONS, "3.6.0", "NVIDIA L4", 89)

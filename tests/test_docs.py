@@ -6,8 +6,8 @@ import runpy
 import pytest
 from lessons import ROOT, SOURCES
 
+from ffn_tutorial._cli.build import BLANK
 from ffn_tutorial.bench import _results, _tables
-from ffn_tutorial.course._build import BLANK
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 

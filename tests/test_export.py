@@ -10,8 +10,8 @@ import torch
 from support import rand
 
 from ffn_tutorial._cli import main
-from ffn_tutorial._export import assemble
-from ffn_tutorial._export.recipes import RECIPES
+from ffn_tutorial._cli.export import assemble
+from ffn_tutorial._cli.export.recipes import RECIPES
 
 VARIANTS = [(tuned, backward) for tuned in (False, True) for backward in (False, True)]
 # Runs each file as a script, in a Python where importing the package fails.

@@ -9,7 +9,7 @@ from types import SimpleNamespace
 import pytest
 
 import ffn_tutorial as ft
-from ffn_tutorial.course._first_cell import installer
+from ffn_tutorial._cli.first_cell import installer
 
 
 def package(folder, version):

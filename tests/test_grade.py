@@ -10,7 +10,7 @@ import pytest
 from lessons import blank, solved
 
 from ffn_tutorial._cli import main
-from ffn_tutorial.course._exercises import exercises_by_lesson
+from ffn_tutorial.course._lessons import exercises_by_lesson
 
 pytestmark = pytest.mark.xdist_group("grade")
 NAMES = [exercise.name for exercise in exercises_by_lesson()["01"]]
@@ -152,6 +152,6 @@ def test_no_stray_file_is_skipped_in_silence(tmp_path, monkeypatch):
 def test_an_unwritable_output_is_found_before_grading(tmp_path, monkeypatch, capsys):
     notebook = tmp_path / "a.ipynb"
     notebook.write_text("{}")
-    monkeypatch.setattr("ffn_tutorial.course._grade.grade_file", lambda *_: pytest.fail("graded"))
+    monkeypatch.setattr("ffn_tutorial._cli.grade.grade_file", lambda *_: pytest.fail("graded"))
     assert main(["grade", str(notebook), "-o", str(notebook / "grades.csv")]) == 1
     assert "cannot write" in capsys.readouterr().err

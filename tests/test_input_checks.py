@@ -9,7 +9,7 @@ import torch
 from support import ffn_inputs, rand
 
 import ffn_tutorial as ft
-from ffn_tutorial._launches import launched_kernels
+from ffn_tutorial._hooks.launches import launched_kernels
 
 x, w, gate, up, down = ffn_inputs((4, 8), 6)
 

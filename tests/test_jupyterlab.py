@@ -89,8 +89,8 @@ def run_all_cells(page):
 def test_a_fresh_lesson_runs_and_its_slider_redraws_the_picture(tmp_path, lab, page):
     import nbformat
 
-    from ffn_tutorial.course._build import BLANK, render
-    from ffn_tutorial.course._exercises import exercises_by_lesson
+    from ffn_tutorial._cli.build import BLANK, render
+    from ffn_tutorial.course._lessons import exercises_by_lesson
 
     nbformat.write(render(LESSON, BLANK), tmp_path / "lesson.ipynb")
     page.goto(lab("lesson.ipynb"))

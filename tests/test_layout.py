@@ -27,7 +27,7 @@ def imports_of(path):
 
 def test_kernels_need_only_torch_and_triton():
     allowed = {"torch", "triton", *sys.stdlib_module_names}
-    for path in (PACKAGE / "kernels").glob("*.py"):
+    for path in (PACKAGE / "kernels").rglob("*.py"):
         for name in imports_of(path):
             inside = name.startswith("ffn_tutorial.kernels.")
             assert inside or name.partition(".")[0] in allowed, f"{path.name} imports {name}"

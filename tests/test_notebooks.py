@@ -10,9 +10,9 @@ import nbformat
 import pytest
 from lessons import ROOT, SOURCES, blank, printed
 
+from ffn_tutorial._cli.build import BLANK, SOLVED, execute, is_stale, was_changed
 from ffn_tutorial.bench._results import recorded
-from ffn_tutorial.course._build import BLANK, SOLVED, execute, is_stale, was_changed
-from ffn_tutorial.course._exercises import exercises_by_lesson
+from ffn_tutorial.course._lessons import exercises_by_lesson
 
 every_lesson = pytest.mark.parametrize("number", SOURCES)
 

@@ -10,9 +10,9 @@ from pathlib import Path
 import pytest
 
 import ffn_tutorial
-from ffn_tutorial._offline import TARGETS
+from ffn_tutorial._hooks.offline import TARGETS
 
-SOURCES = Path(ffn_tutorial.__file__).with_name("kernels").glob("*.py")
+SOURCES = Path(ffn_tutorial.__file__).with_name("kernels").rglob("*.py")
 KERNELS = {name for path in SOURCES for name in re.findall(r"def (\w+_kernel)\(", path.read_text())}
 
 

@@ -4,7 +4,7 @@ import os
 
 import pytest
 
-from ffn_tutorial._output import write_output
+from ffn_tutorial._machine.output import write_output
 
 
 def test_a_failed_write_keeps_the_old_file_and_leaves_no_other(tmp_path, monkeypatch):

@@ -7,7 +7,7 @@ import triton.language as tl
 from support import assert_close, ffn_inputs, rand, widen
 
 import ffn_tutorial as ft
-from ffn_tutorial.kernels.custom_activation import function_from_source
+from ffn_tutorial._ops.activation_source import function_from_source
 
 SOURCE = """
     def cube(x):

@@ -13,7 +13,7 @@ from models import IDS, Adapter, assert_same_logits, pair, small
 from support import DEVICE, DTYPES
 
 import ffn_tutorial as ft
-from ffn_tutorial._launches import launched_kernels
+from ffn_tutorial._hooks.launches import launched_kernels
 
 transformers = pytest.importorskip("transformers", reason="needs transformers")
 pytestmark = pytest.mark.filterwarnings("error:.*running unfused")

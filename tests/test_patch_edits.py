@@ -33,7 +33,7 @@ from support import DEVICE, rand
 from torch.nn.modules import module as every_module
 
 import ffn_tutorial as ft
-from ffn_tutorial._launches import launched_kernels
+from ffn_tutorial._hooks.launches import launched_kernels
 
 transformers = pytest.importorskip("transformers", reason="needs transformers")
 pytestmark = pytest.mark.filterwarnings("error:.*running unfused")
@@ -250,7 +250,7 @@ def test_positional_arguments_and_mistakes_are_as_in_the_stock_layer(call):
 
 
 def test_a_layer_with_other_steps_is_not_taken_for_the_known_one():
-    from ffn_tutorial._rehearsal import has_the_known_steps
+    from ffn_tutorial._fusing.rehearsal import has_the_known_steps
 
     class Parallel:
         def forward(self, x):

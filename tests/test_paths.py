@@ -9,9 +9,12 @@ import torch
 from support import DEVICE, DTYPES, assert_close, check_gradients, check_op, ffn_inputs, rand, widen
 
 import ffn_tutorial as ft
-from ffn_tutorial.kernels import block_hopper, ffn_hopper, matmul_hopper, paths
-from ffn_tutorial.kernels import plans_hopper as plans
-from ffn_tutorial.kernels.gpu import Gpu
+from ffn_tutorial.kernels.common import blocks as paths
+from ffn_tutorial.kernels.common.device import Gpu
+from ffn_tutorial.kernels.ffn import hopper as block_hopper
+from ffn_tutorial.kernels.ffn import hopper_gated as ffn_hopper
+from ffn_tutorial.kernels.matmul import hopper as matmul_hopper
+from ffn_tutorial.kernels.tuning import cost_model as plans
 
 HALF = DTYPES[-1]
 HOPPER_FFN = ["hopper_norm_kernel", "hopper_gated_kernel", "hopper_matmul_kernel"]

@@ -11,7 +11,7 @@ import torch
 from torch import Tensor
 from torch.autograd import forward_ad
 
-from ..kernels.checks import PLAIN_TYPES
+from ..kernels.common.checks import PLAIN_TYPES
 
 try:
     _thread_keys = torch._C._dispatch_tls_local_include_set

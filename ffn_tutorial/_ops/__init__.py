@@ -12,18 +12,18 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from .._hooks.dispatch import in_forward_mode, needs_dispatcher
-from .._interpreter import repair
+from .._hooks.interpreter import repair
 from ..kernels import act_and_mul as act_kernels
 from ..kernels import rmsnorm as rmsnorm_kernels
 from ..kernels import softmax as softmax_kernels
 from ..kernels import vector_add as add_kernels
-from ..kernels.activations import Activation
-from ..kernels.checks import INTERPRETED
-from ..kernels.custom_activation import function_from_source
+from ..kernels.common.activations import Activation
+from ..kernels.common.checks import INTERPRETED
 from ..kernels.ffn import check_ffn, run_ffn
 from ..kernels.matmul import check_matmul, run_matmul
 from . import autograd, library
 from .activation_keys import activation_for, activation_key
+from .activation_source import function_from_source
 from .autocast import autocast_dtype, cast, dtype_chosen_by
 
 if INTERPRETED.value:

@@ -4,7 +4,7 @@ from typing import Any
 
 import torch
 
-from ..kernels.activations import Activation, activation_function
+from ..kernels.common.activations import Activation, activation_function
 
 _USERS: dict[str, Activation] = {}
 _TRACED: list[Any] = []

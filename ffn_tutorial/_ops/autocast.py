@@ -6,7 +6,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from ..kernels.checks import FLOAT_DTYPES
+from ..kernels.common.checks import FLOAT_DTYPES
 
 
 def autocast_dtype(x: Any) -> torch.dtype | None:

@@ -9,16 +9,16 @@ from torch import Tensor
 
 from .._hooks.dispatch import is_batched
 from ..kernels.act_and_mul import act_and_mul
-from ..kernels.act_and_mul_backward import act_and_mul_backward
-from ..kernels.activations import Activation
-from ..kernels.checks import in_memory
-from ..kernels.ffn_backward import ffn_backward, ffn_keeping_products
+from ..kernels.act_and_mul.backward import act_and_mul_backward
+from ..kernels.common.activations import Activation
+from ..kernels.common.checks import in_memory
+from ..kernels.ffn.backward import ffn_backward, ffn_keeping_products
 from ..kernels.matmul import run_matmul
-from ..kernels.matmul_backward import matmul_backward
+from ..kernels.matmul.backward import matmul_backward
 from ..kernels.rmsnorm import rmsnorm
-from ..kernels.rmsnorm_backward import rmsnorm_backward
+from ..kernels.rmsnorm.backward import rmsnorm_backward
 from ..kernels.softmax import softmax
-from ..kernels.softmax_backward import softmax_backward
+from ..kernels.softmax.backward import softmax_backward
 from ..kernels.vector_add import vector_add
 
 

@@ -14,13 +14,13 @@ from ..kernels import act_and_mul as act_kernels
 from ..kernels import rmsnorm as rmsnorm_kernels
 from ..kernels import softmax as softmax_kernels
 from ..kernels import vector_add as add_kernels
-from ..kernels.act_and_mul_backward import act_and_mul_backward
+from ..kernels.act_and_mul.backward import act_and_mul_backward
 from ..kernels.ffn import check_ffn, run_ffn
-from ..kernels.ffn_backward import ffn_backward, ffn_keeping_products
+from ..kernels.ffn.backward import ffn_backward, ffn_keeping_products
 from ..kernels.matmul import check_matmul, run_matmul
-from ..kernels.matmul_backward import matmul_backward
-from ..kernels.rmsnorm_backward import rmsnorm_backward
-from ..kernels.softmax_backward import softmax_backward
+from ..kernels.matmul.backward import matmul_backward
+from ..kernels.rmsnorm.backward import rmsnorm_backward
+from ..kernels.softmax.backward import softmax_backward
 from .activation_keys import activation_for
 from .autograd import first_order
 

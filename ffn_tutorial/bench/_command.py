@@ -6,9 +6,9 @@ from pathlib import Path
 import torch
 from tqdm import tqdm
 
-from .._environment import choose_device, say_if_a_gpu_is_unused
-from .._output import check_output, write_output
-from .._style import style, to_png
+from .._display.style import style, to_png
+from .._machine.environment import choose_device, say_if_a_gpu_is_unused
+from .._machine.output import check_output, write_output
 from . import _plots, _results, _tables
 from ._results import Row
 from ._run import run_workload

@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 
 from matplotlib.figure import Figure
 
-from .._style import INK, ORANGE, OURS, PEER, new_figure
+from .._display.style import INK, ORANGE, OURS, PEER, new_figure
 from ._results import Row, Timing
 
 

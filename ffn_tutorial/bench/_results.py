@@ -11,7 +11,7 @@ from pathlib import Path
 
 import torch
 
-from .._output import write_output
+from .._machine.output import write_output
 from ._validation import format_version, validate
 
 FORMAT_VERSION = 1

@@ -5,7 +5,7 @@ import math
 
 import torch
 
-from .._environment import half_dtype
+from .._machine.environment import half_dtype
 from ._contenders import OURS
 from ._peers import AUTOTUNE, EAGER
 from ._results import Row, dtype_name

@@ -3,8 +3,8 @@
 import importlib
 from typing import TYPE_CHECKING, Any
 
-from ._checker.check import check
-from ._checker.report import Report
+from ..testing._checker.report import Report
+from ._check import check
 from ._measure import measure
 from ._setup import setup
 from ._source import show_source

@@ -7,11 +7,11 @@ from typing import Any
 
 import torch
 
-from .._environment import choose_device, half_dtype
+from .._machine.environment import choose_device, half_dtype
 from ..bench import _results
 from ..bench._results import Row
 from ..bench._timing import check_agreement, time_contenders
-from ._checker.check import has_passed
+from ._check import has_passed
 
 # Names a folder. Each measurement taken on a GPU is also saved there, for the recorded run.
 RECORD = "FFN_TUTORIAL_RECORD"
@@ -52,7 +52,7 @@ def measure(
     bytes_moved, flops: the work of one call, or of each contender's, to show as a rate.
     graph: time a CUDA graph's replay, which leaves Python's time out.
     """
-    from .pictures._timings import show_timings
+    from ._drawing.timings import show_timings
 
     device = choose_device()
     if device.type != "cuda" or (needs_hopper and not _is_hopper(device)):

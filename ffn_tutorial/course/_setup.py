@@ -4,8 +4,13 @@ import warnings
 
 import torch
 
-from .._environment import choose_device, describe_device, run_tiny_kernel, say_if_a_gpu_is_unused
-from ._checker.worker import start_workers
+from .._machine.environment import (
+    choose_device,
+    describe_device,
+    run_tiny_kernel,
+    say_if_a_gpu_is_unused,
+)
+from ..testing._checker.worker import start_workers
 
 
 def setup() -> torch.device:
@@ -21,7 +26,7 @@ def setup() -> torch.device:
     import triton
 
     if device.type == "cpu":
-        from .._interpreter import stand_in_for_gpu
+        from .._hooks.interpreter import stand_in_for_gpu
 
         stand_in_for_gpu()
     run_tiny_kernel(device)

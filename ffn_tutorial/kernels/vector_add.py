@@ -5,8 +5,8 @@ import triton
 import triton.language as tl
 from torch import Tensor
 
-from .checks import check_input, check_like, in_memory
-from .layout import cdiv
+from .common.checks import check_input, check_like, in_memory
+from .common.shapes import cdiv
 
 
 @triton.jit

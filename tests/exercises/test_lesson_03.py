@@ -7,7 +7,7 @@ import triton
 import triton.language as tl
 
 import ffn_tutorial as ft
-from ffn_tutorial.kernels.tiles import grouped_tile
+from ffn_tutorial.kernels.common.tiles import grouped_tile
 
 check = functools.partial(ft.course.check, demonstration=True)
 

@@ -7,7 +7,7 @@ import triton
 import triton.language as tl
 
 import ffn_tutorial as ft
-from ffn_tutorial.kernels.activations import gelu, gelu_tanh, relu
+from ffn_tutorial.kernels.common.activations import gelu, gelu_tanh, relu
 
 check = functools.partial(ft.course.check, demonstration=True)
 

@@ -9,8 +9,13 @@ import triton.language as tl
 from triton.tools.tensor_descriptor import TensorDescriptor
 
 from ffn_tutorial.course import pictures
-from ffn_tutorial.course._compiled_code import WHOLE_TILE, Summary, compile_for, without_data
-from ffn_tutorial.course.pictures._compiled import draw_compiled
+from ffn_tutorial.course._drawing.compiled import draw_compiled
+from ffn_tutorial.course._drawing.compiled_code import (
+    WHOLE_TILE,
+    Summary,
+    compile_for,
+    without_data,
+)
 
 TILE = torch.empty(64, 64, dtype=torch.float16, device="meta")
 

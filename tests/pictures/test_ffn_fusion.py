@@ -5,8 +5,8 @@ import itertools
 import pytest
 
 from ffn_tutorial.course import pictures
-from ffn_tutorial.course.pictures._ffn_fusion import draw_fusion
-from ffn_tutorial.course.pictures._ffn_fusion_model import FUSIONS, Sizes, launches_with
+from ffn_tutorial.course._lessons.l07_gated_ffn.ffn_fusion import draw_fusion
+from ffn_tutorial.course._lessons.l07_gated_ffn.fusion_model import FUSIONS, Sizes, launches_with
 
 T, H, WIDTH = 7, 101, 10007
 SIZES = Sizes(T, H, WIDTH)

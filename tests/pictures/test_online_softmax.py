@@ -6,10 +6,10 @@ import pytest
 import torch
 
 from ffn_tutorial import reference
-from ffn_tutorial._style import to_png
+from ffn_tutorial._display.style import to_png
 from ffn_tutorial.course import pictures
-from ffn_tutorial.course.pictures._online_softmax import draw_online_softmax
-from ffn_tutorial.course.pictures._softmax_model import (
+from ffn_tutorial.course._lessons.l08_masked_softmax.online_softmax import draw_online_softmax
+from ffn_tutorial.course._lessons.l08_masked_softmax.softmax_model import (
     AFTER_MAXIMUM,
     AFTER_SOFTMAX,
     BEFORE_MAXIMUM,

@@ -4,9 +4,13 @@ import pytest
 
 from ffn_tutorial.bench._results import Hardware, Row, Timing
 from ffn_tutorial.course import pictures
+from ffn_tutorial.course._lessons.l09_measure_then_tune.roof import (
+    layer_intensity,
+    points_of,
+    roof_of,
+)
+from ffn_tutorial.course._lessons.l09_measure_then_tune.roofline import draw_roofline
 from ffn_tutorial.course._measure import Measurement
-from ffn_tutorial.course._roof import layer_intensity, points_of, roof_of
-from ffn_tutorial.course.pictures._roofline import draw_roofline
 
 
 def row(gpu="Example GPU", **work):

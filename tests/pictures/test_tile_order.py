@@ -4,10 +4,14 @@ import itertools
 
 import pytest
 
-from ffn_tutorial._style import to_png
+from ffn_tutorial._display.style import to_png
 from ffn_tutorial.course import pictures
-from ffn_tutorial.course._tile_cache import hit_rate, run_waves, tiles_in_order
-from ffn_tutorial.course.pictures._tile_order import draw_tile_order
+from ffn_tutorial.course._lessons.l03_grouped_order.tile_cache import (
+    hit_rate,
+    run_waves,
+    tiles_in_order,
+)
+from ffn_tutorial.course._lessons.l03_grouped_order.tile_order import draw_tile_order
 
 
 def test_a_short_last_group_follows_the_same_rule():

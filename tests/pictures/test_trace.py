@@ -10,12 +10,12 @@ import triton.language as tl
 from matplotlib.image import imread
 
 import ffn_tutorial as ft
-from ffn_tutorial._style import to_png
-from ffn_tutorial.course._checker.record import record
-from ffn_tutorial.course._checker.worker import INTERPRETER
-from ffn_tutorial.course.pictures import _trace
-from ffn_tutorial.course.pictures._trace_drawing import draw_step
-from ffn_tutorial.course.pictures._trace_model import Cell, LaunchView
+from ffn_tutorial._display.style import to_png
+from ffn_tutorial.course._drawing import trace as _trace
+from ffn_tutorial.course._drawing.trace_drawing import draw_step
+from ffn_tutorial.course._drawing.trace_model import Cell, LaunchView
+from ffn_tutorial.testing._checker.record import record
+from ffn_tutorial.testing._checker.worker import INTERPRETER
 
 
 @triton.jit

@@ -1,0 +1,148 @@
+"""The `ffn-tutorial` command. Each subcommand loads what it needs only when it runs."""
+
+import argparse
+import signal
+import sys
+from collections.abc import Sequence
+from pathlib import Path
+
+from .. import __version__
+from .terminal import Stopped, outliving_the_reader, stopping_cleanly
+
+_OPS = ("vector_add", "matmul", "rmsnorm", "silu_and_mul", "softmax", "ffn")
+_EXPORTS = (*_OPS, "gelu_and_mul", "gelu_tanh_and_mul")
+
+
+def _doctor(args: argparse.Namespace) -> bool:
+    from .doctor import doctor
+
+    return doctor()
+
+
+def _demo(args: argparse.Namespace) -> bool:
+    from .demo import demo
+
+    return demo(None if args.random else args.model)
+
+
+def _bench(args: argparse.Namespace) -> bool:
+    from ..bench._command import bench
+
+    return bench(args.op, args.output, args.load, args.quick, args.force)
+
+
+def _export(args: argparse.Namespace) -> bool:
+    from .export import export, has_tuned_path
+
+    path = args.output or Path(f"triton_{args.op}.py")
+    export(args.op, path, tuned=args.tuned, backward=args.backward, overwrite=args.force)
+    if args.tuned and not has_tuned_path(args.op):
+        print(f"{args.op} has no tuned path, so --tuned adds nothing.")
+    print(f"Wrote {path}. To test it: python {path}")
+    return True
+
+
+def _build(args: argparse.Namespace) -> bool:
+    from .build import build, find_root
+
+    return build(find_root(Path.cwd()), args.lesson, args.repo, args.rerun)
+
+
+def _grade(args: argparse.Namespace) -> bool:
+    from .grade import grade
+
+    return grade(args.path, args.output, args.jobs, args.timeout, args.force)
+
+
+def _positive(text: str) -> int:
+    if not text.isdecimal() or int(text) == 0:
+        raise argparse.ArgumentTypeError(f"must be a whole number above 0, got {text!r}")
+    return int(text)
+
+
+def _parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(
+        prog="ffn-tutorial", description="A Triton course and its kernels."
+    )
+    parser.add_argument("--version", action="version", version=__version__)
+    commands = parser.add_subparsers(required=True, metavar="COMMAND")
+
+    def command(name: str, run: object, summary: str) -> argparse.ArgumentParser:
+        sub = commands.add_parser(name, help=summary, description=summary)
+        sub.set_defaults(run=run)
+        return sub
+
+    def force(sub: argparse.ArgumentParser) -> None:
+        sub.add_argument("--force", action="store_true", help="overwrite an existing output")
+
+    command("doctor", _doctor, "check this machine, and say how to fix what is wrong")
+
+    demo = command("demo", _demo, "compare ffn with a real model's own block, on real text")
+    which = demo.add_mutually_exclusive_group()
+    which.add_argument(
+        "--model", default="HuggingFaceTB/SmolLM2-135M", help="a Hugging Face name, or a folder"
+    )
+    which.add_argument("--random", action="store_true", help="use random weights: no download")
+
+    bench = command("bench", _bench, "time the ops beside their peers")
+    bench.add_argument(
+        "op", nargs="*", metavar="OP",
+        help=f"{', '.join(_OPS)}, backward, model, sweep, or the start of a row's key "
+        "(default: all but the sweep)",
+    )  # fmt: skip
+    bench.add_argument(
+        "-o", "--output", type=Path, metavar="FOLDER", help="write JSON, tables and plots here"
+    )
+    bench.add_argument(
+        "--load", nargs="+", type=Path, default=[], metavar="JSON",
+        help="time nothing: merge and show these results files",
+    )  # fmt: skip
+    bench.add_argument("--quick", action="store_true", help="leave out max-autotune, which is slow")
+    force(bench)
+
+    export = command("export", _export, "write one op as a file that needs only torch and triton")
+    export.add_argument("op", choices=_EXPORTS, metavar="OP", help=", ".join(_EXPORTS))
+    export.add_argument("-o", "--output", type=Path, metavar="FILE", help="default: triton_OP.py")
+    export.add_argument("--tuned", action="store_true", help="add the Hopper and few-token paths")
+    export.add_argument("--backward", action="store_true", help="add the gradients")
+    force(export)
+
+    build = command("build", _build, "make notebooks/ and solutions/ from solutions/source/")
+    build.add_argument("lesson", nargs="*", metavar="LESSON", help="such as 02 (default: all)")
+    build.add_argument("--repo", metavar="URL", help="your fork's address, for Colab")
+    build.add_argument("--rerun", action="store_true", help="run up-to-date solutions again")
+
+    grade = command("grade", _grade, "run submitted notebooks and mark their exercises")
+    grade.add_argument("path", nargs="+", type=Path, metavar="PATH", help="notebooks or folders")
+    grade.add_argument("-o", "--output", type=Path, default=Path("grades.csv"), metavar="CSV")
+    grade.add_argument(
+        "-j", "--jobs", type=_positive, help="notebooks at once (default: the cores)"
+    )
+    grade.add_argument(
+        "--timeout", type=_positive, default=30, metavar="SECONDS",
+        help="for each cell and each exercise (default: 30)",
+    )  # fmt: skip
+    force(grade)
+    return parser
+
+
+def _run(args: argparse.Namespace) -> int:
+    status = 1
+    try:
+        return 0 if args.run(args) else 1
+    except ModuleNotFoundError as error:
+        problem = f"{error.name} is not installed. Run: pip install {error.name}"
+    except FileExistsError as error:
+        problem = f"{error.filename} exists. Choose another name, or pass --force to overwrite it."
+    except (ValueError, OSError) as error:
+        problem = str(error)
+    except KeyboardInterrupt as error:
+        problem = "interrupted. No file was left half-written."
+        status = 128 + (error.number if isinstance(error, Stopped) else signal.SIGINT)
+    print(f"ffn-tutorial: {problem}", file=sys.stderr)
+    return status
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    with outliving_the_reader(), stopping_cleanly():
+        return _run(_parser().parse_args(argv))

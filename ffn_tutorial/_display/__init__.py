@@ -1,0 +1,1 @@
+"""Showing text and figures, in a notebook or a terminal."""

@@ -1,0 +1,72 @@
+"""Compiling kernels for a GPU that this machine need not have."""
+
+import contextlib
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+
+class Target(NamedTuple):
+    backend: str
+    arch: int | str
+    warp_size: int
+    shared_memory: int  # the most bytes that one program may use
+    sms: int
+    example: str
+
+
+TARGETS = {
+    "sm_75": Target("cuda", 75, 32, 65536, 40, "T4"),
+    "sm_80": Target("cuda", 80, 32, 166912, 108, "A100"),
+    "sm_86": Target("cuda", 86, 32, 101376, 82, "RTX 3090"),
+    "sm_89": Target("cuda", 89, 32, 101376, 58, "L4"),
+    "sm_90": Target("cuda", 90, 32, 232448, 132, "H100"),
+    "sm_100": Target("cuda", 100, 32, 232448, 148, "B200"),
+    "gfx942": Target("hip", "gfx942", 64, 65536, 304, "MI300X"),
+}
+
+
+class _AbsentGpu:
+    """As much of a Triton driver as compiling needs."""
+
+    def __init__(self, name: str) -> None:
+        self.name = name
+
+    def get_current_device(self) -> str:
+        return self.name  # Triton keeps each device's compiled kernels apart by this
+
+    def get_current_stream(self, device: str) -> int:
+        return 0
+
+    def get_current_target(self) -> Any:
+        from triton.backends.compiler import GPUTarget
+
+        return GPUTarget(*TARGETS[self.name][:3])
+
+
+@contextlib.contextmanager
+def compile_only(name: str) -> Iterator[list[Any]]:
+    """Each launch on CPU tensors is compiled for the target, as it would be there, and not run.
+
+    Yields the list that collects Triton's compiled kernels. The interpreter must be off. This
+    replaces Triton's driver for good, so use it in a process that will not launch anything.
+    """
+    import torch
+    import triton
+
+    from ..kernels.common import checks
+    from ..kernels.common.device import KNOWN_GPUS, Gpu
+
+    target, compiled = TARGETS[name], []
+    original = triton.JITFunction.run
+
+    def run(kernel: Any, *args: Any, grid: Any, warmup: bool, **options: Any) -> None:
+        compiled.append(original(kernel, *args, grid=grid, warmup=True, **options))
+
+    triton.runtime.driver.set_active(_AbsentGpu(name))
+    arch = target.arch if isinstance(target.arch, int) else 0
+    KNOWN_GPUS[torch.device("cpu")] = Gpu(arch, target.sms, target.shared_memory)
+    triton.JITFunction.run, checks.CPU_CAN_LAUNCH = run, True
+    try:
+        yield compiled
+    finally:
+        triton.JITFunction.run, checks.CPU_CAN_LAUNCH = original, False

@@ -1,0 +1,84 @@
+"""Choosing between the GPU and Triton's interpreter, and proving that the choice works."""
+
+import importlib.util
+import os
+import sys
+
+import torch
+
+from .._cli.doctor import missing_triton_advice
+from .unused_gpu import unused_gpu
+
+REQUIRE_GPU = "FFN_TUTORIAL_REQUIRE_GPU"
+
+
+class SetupError(OSError):
+    """This machine cannot run the course as it stands. The message says what to do."""
+
+
+def switch_is_on(variable: str) -> bool:
+    return os.environ.get(variable, "").lower() in ("1", "true", "on", "yes", "y")
+
+
+def choose_device() -> torch.device:
+    """The GPU if there is one and TRITON_INTERPRET is not set; otherwise turn the interpreter on."""
+    if importlib.util.find_spec("triton") is None:
+        raise SetupError(missing_triton_advice(sys.platform))
+    interpret = switch_is_on("TRITON_INTERPRET") or not torch.cuda.is_available()
+    if interpret and switch_is_on(REQUIRE_GPU):
+        why = "TRITON_INTERPRET is set" if torch.cuda.is_available() else "PyTorch sees no GPU"
+        raise SetupError(f"{REQUIRE_GPU} is set, but {why}. `ffn-tutorial doctor` says more.")
+    if interpret and "triton" not in sys.modules:
+        os.environ["TRITON_INTERPRET"] = "1"
+    # Triton 3.9 warns at its first compilation unless this is given a value; 1 is its default.
+    os.environ.setdefault("TRITON_DEFAULT_FP_FUSION", "1")
+
+    from ..kernels.common.checks import INTERPRETED
+
+    if interpret != INTERPRETED.value:
+        raise SetupError(
+            "Triton was imported before its interpreter could be turned "
+            f"{'on' if interpret else 'off'}. Restart Python (in a notebook: Kernel > Restart) and "
+            "call ffn_tutorial.course.setup() before importing triton or transformers."
+        )
+    return torch.device("cpu" if interpret else "cuda")
+
+
+def describe_device(device: torch.device) -> str:
+    return torch.cuda.get_device_name(device) if device.type == "cuda" else "CPU"
+
+
+def say_if_a_gpu_is_unused(device: torch.device) -> None:
+    if device.type == "cpu" and (note := unused_gpu()):
+        print(f"Note: {note}", flush=True)
+
+
+def half_dtype(device: torch.device) -> torch.dtype:
+    """bf16 where the hardware has it. A T4 does not, and the interpreter's is unreliable."""
+    if device.type == "cuda" and torch.cuda.is_bf16_supported(including_emulation=False):
+        return torch.bfloat16
+    return torch.float16
+
+
+def run_tiny_kernel(device: torch.device) -> None:
+    """Run a kernel with a loop, a product and a mask. Some installs return zeros in silence."""
+    import triton
+
+    from .. import matmul
+
+    a = torch.arange(6.0).view(2, 3)
+    versions = f"torch {torch.__version__}, Triton {triton.__version__}"
+    advice = (
+        "pip install --upgrade 'triton>=3.7' 'numpy>=2'"
+        if device.type == "cpu"
+        else "pip install --force-reinstall torch  (it brings the Triton that matches it), and "
+        "make sure that a C compiler and Python's headers are installed"
+    )
+    try:
+        got = matmul(a.to(device), a.T.to(device)).cpu()
+    except Exception as error:
+        raise SetupError(
+            f"A tiny kernel failed with {versions}: {error!r}. Try: {advice}"
+        ) from error
+    if not torch.equal(got, a @ a.T):
+        raise SetupError(f"A tiny kernel gave a wrong answer with {versions}. Try: {advice}")

@@ -1,0 +1,106 @@
+"""Tiled matmul."""
+
+import torch
+from torch import Tensor
+
+from .... import reference
+from ....testing._checker.attempt import Attempt
+from ....testing._checker.spec import Case, Exercise, Mistake
+from .mistakes import K_LOOP_MISTAKES, MATMUL_MISTAKES, cancelling_factors
+
+_HALF = torch.float16
+
+
+def _factors(M: int, K: int, N: int, dtype: torch.dtype = torch.float32) -> tuple[Tensor, Tensor]:
+    return torch.randn(M, K).to(dtype), torch.randn(K, N).to(dtype)
+
+
+def _transposes_a_square(attempt: Attempt) -> bool:
+    return attempt.retry(torch.randn(8, 8)).looks_like(torch.t)
+
+
+def _runs_into_the_next_row(attempt: Attempt) -> bool:
+    """The store has a mask, yet it lets through a lane to the right of a narrow matrix."""
+    stores = [a for a in attempt.retry(torch.randn(3, 5)).accesses if a.kind == "store"]
+    tiles = [store.active for store in stores if store.active.ndim == 2]
+    return any(active[:3, 5:].any() and not active[3:].all() for active in tiles)
+
+
+TILED_COPY = Exercise(
+    "tiled_copy",
+    ("x",),
+    Tensor.clone,
+    cases=[
+        Case("less than one tile", lambda: (torch.randn(3, 5),)),
+        Case("several tiles, with ragged edges", lambda: (torch.randn(35, 70),)),
+        Case("a transposed matrix", lambda: (torch.randn(37, 70).T,)),
+        Case("every other column", lambda: (torch.randn(38, 150).half()[:, 1:141:2],)),
+    ],
+    mistakes=[
+        Mistake(
+            "strides-swapped",
+            "The row and column strides are swapped, so the matrix comes out transposed.",
+            "Which stride is the distance to the next row? Which range should it multiply?",
+            _transposes_a_square,
+        ),
+        Mistake(
+            "column-mask-missing",
+            "Lanes beyond the last column are not masked, so they run on into the next row.",
+            "Does your mask compare the column indices with N, as well as the rows with M?",
+            _runs_into_the_next_row,
+        ),
+    ],
+)
+
+_CANCELLING = Case("small terms between two large ones", lambda: cancelling_factors(_HALF))
+
+ONE_TILE_MATMUL = Exercise(
+    "one_tile_matmul",
+    ("a", "b"),
+    reference.matmul,
+    cases=[
+        Case("one turn of the loop", lambda: _factors(16, 16, 16)),
+        Case("three turns of the loop", lambda: _factors(16, 48, 16)),
+        _CANCELLING,
+    ],
+    mistakes=K_LOOP_MISTAKES,
+    has_products=True,
+)
+
+_SMALL = Case("less than one tile", lambda: _factors(3, 5, 7))
+_VIEWS = Case(
+    "a sliced a and a transposed b",
+    lambda: (torch.randn(18, 80).half()[1:, 3:73:2], torch.randn(21, 35).half().T),
+)
+_RAGGED = Case("several tiles, with ragged edges", lambda: _factors(133, 20, 261))
+
+MATMUL = Exercise(
+    "matmul",
+    ("a", "b"),
+    reference.matmul,
+    cases=[
+        _SMALL,
+        _VIEWS,
+        Case(
+            "a transposed a and a sliced b",
+            lambda: (torch.randn(37, 19).T, torch.randn(37, 60)[:, 2:48:2]),
+        ),
+        Case("a single row, and a long K", lambda: _factors(1, 275, 32)),
+        _CANCELLING,
+        _RAGGED,
+        Case("large matrices", lambda: _factors(1100, 1030, 777, _HALF), compiled_only=True),
+    ],
+    mistakes=MATMUL_MISTAKES,
+    has_products=True,
+)
+
+REPAIRED_MATMUL = Exercise(
+    "repaired_matmul",
+    ("a", "b"),
+    reference.matmul,
+    cases=[_SMALL, _VIEWS, _CANCELLING, _RAGGED],
+    mistakes=MATMUL_MISTAKES,
+    has_products=True,
+)
+
+EXERCISES = [TILED_COPY, ONE_TILE_MATMUL, MATMUL, REPAIRED_MATMUL]

@@ -1,0 +1,93 @@
+"""RMSNorm."""
+
+import torch
+from torch import Tensor
+
+from .... import reference
+from ....testing._checker.spec import Case, Exercise
+from .mistakes import MEAN_SQUARE_MISTAKES, RMSNORM_MISTAKES
+
+Inputs = tuple[Tensor, Tensor, float]
+
+
+def _rows(m: int, n: int, dtype: torch.dtype = torch.float32) -> Tensor:
+    """Large enough that a small eps plays no part, so that a case shows one mistake at a time."""
+    return (4 * torch.randn(m, n) + 1).to(dtype)
+
+
+def _loud_rows() -> Tensor:
+    return 300 * torch.randn(2, 96).sign().half()
+
+
+def _with_weight(x: Tensor, eps: float = 1e-6) -> Inputs:
+    return x, torch.randn(x.shape[-1]).to(x.dtype), eps
+
+
+def _fading_rows() -> Inputs:
+    scales = torch.tensor([[1.0], [2e-2], [1e-3], [1e-5], [0.0]])
+    return _with_weight(scales * torch.randn(5, 13), eps=3e-4)
+
+
+_NARROW = Case("rows that do not fill a block", lambda: _with_weight(_rows(3, 13)))
+_FADING = Case("ever smaller rows, the last all zeros", _fading_rows)
+_LOUD = Case("fp16 values of ±300", lambda: _with_weight(_loud_rows()))
+_VIEW = Case("the first columns of a wider matrix", lambda: _with_weight(_rows(4, 29)[:, :13]))
+
+ROW_RMS = Exercise(
+    "row_rms",
+    ("x",),
+    lambda x: x.square().mean(-1).sqrt(),
+    cases=[
+        Case(_NARROW.label, lambda: (_rows(3, 13),)),
+        Case(_VIEW.label, lambda: (_rows(4, 29)[:, :13],)),
+        Case(_LOUD.label, lambda: (_loud_rows(),)),
+        Case("wide rows", lambda: (_rows(2, 3000),)),
+    ],
+    mistakes=MEAN_SQUARE_MISTAKES,
+)
+
+RMSNORM = Exercise(
+    "rmsnorm",
+    ("x", "weight", "eps"),
+    reference.rmsnorm,
+    cases=[
+        _NARROW,
+        _FADING,
+        _VIEW,
+        Case("a single column", lambda: _with_weight(_rows(2, 1))),
+        _LOUD,
+        Case("many rows that fill their blocks", lambda: _with_weight(_rows(37, 32))),
+        Case("a wide row", lambda: _with_weight(_rows(1, 8500))),
+        Case(
+            "a batch in bf16",
+            lambda: _with_weight(_rows(300, 4096, torch.bfloat16)),
+            compiled_only=True,
+        ),
+    ],
+    mistakes=RMSNORM_MISTAKES,
+)
+
+RMSNORM_REPAIRED = Exercise(
+    "rmsnorm_repaired",
+    ("x", "weight", "eps"),
+    reference.rmsnorm,
+    cases=[_NARROW, _FADING, _VIEW, _LOUD],
+    mistakes=RMSNORM_MISTAKES,
+)
+
+RMSNORM_IN_CHUNKS = Exercise(
+    "rmsnorm_in_chunks",
+    ("x", "weight", "eps", "block"),
+    lambda x, weight, eps, block: reference.rmsnorm(x, weight, eps),
+    cases=[
+        Case(_NARROW.label, lambda: (*_NARROW.make(), 32)),
+        Case(_FADING.label, lambda: (*_FADING.make(), 32)),
+        Case("three chunks and a tail", lambda: (*_with_weight(_rows(3, 109)), 32)),
+        Case(_VIEW.label, lambda: (*_with_weight(_rows(3, 150)[:, :109]), 32)),
+        Case(_LOUD.label, lambda: (*_LOUD.make(), 32)),
+        Case("a row too wide for any block", lambda: (*_with_weight(_rows(1, 2**20 + 5)), 8192)),
+    ],
+    mistakes=RMSNORM_MISTAKES,
+)
+
+EXERCISES = [ROW_RMS, RMSNORM, RMSNORM_REPAIRED, RMSNORM_IN_CHUNKS]

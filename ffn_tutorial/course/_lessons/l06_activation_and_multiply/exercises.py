@@ -1,0 +1,140 @@
+"""Activation and multiply."""
+
+from collections.abc import Callable
+from typing import Any
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from .... import reference
+from ....testing._checker.spec import Case, Exercise, Mistake
+from .mistakes import (
+    ACTIVATIONS,
+    EXP_OVERFLOW,
+    EXTRA_GATE_FACTOR,
+    PACKED_MISTAKES,
+    WRONG_GELU,
+    Combine,
+    packed,
+    uses_another_activation,
+    wiring_mistakes,
+    wrong_activation,
+)
+
+
+def _input(m: int, d: int, dtype: torch.dtype = torch.float32) -> Tensor:
+    """Each row has an open gate. A row of shut ones would be judged on its rounding errors alone."""
+    values = 2 * torch.randn(m, 2 * d)
+    values[:, [0, d]] = 2 + torch.rand(m, 2)
+    return values.to(dtype)
+
+
+def _view() -> Tensor:
+    return torch.cat([_input(4, 6), torch.randn(4, 18)], dim=1)[:, :12]
+
+
+def _large_gates() -> Tensor:
+    gate = torch.tensor([[-200.0, -100, -30, 30, 100, 200]])
+    return torch.cat([gate, torch.randn(1, 6)], dim=1)
+
+
+def _apart(input: Tensor) -> tuple[Tensor, ...]:
+    return tuple(half.contiguous() for half in input.chunk(2, dim=-1))
+
+
+def _separate(combine: Combine, gate: Tensor, up: Tensor) -> Tensor:
+    return combine(gate, up)
+
+
+def _pass_the_activation(launcher: Callable[..., Any], input: Tensor, name: str) -> Any:
+    from ....kernels.common.activations import activation_function
+
+    return launcher(input, activation_function(name))
+
+
+def _plug_into_the_package(activation: Any, input: Tensor) -> Tensor:
+    from ....kernels.act_and_mul import act_and_mul
+
+    return act_and_mul(input, activation)
+
+
+_NARROW = Case("rows that do not fill a block", lambda: (_input(3, 6),))
+_LARGE_GATES = Case("gates far from zero", lambda: (_large_gates(),))
+_VIEW = Case("the first columns of a wider matrix", lambda: (_view(),))
+_HALF = Case("half precision", lambda: (_input(19, 48, torch.float16),))
+_LONG_ROWS = Case("rows of more than a thousand columns", lambda: (_input(2, 1100),))
+
+SILU_TIMES_UP = Exercise(
+    "silu_times_up",
+    ("gate", "up"),
+    lambda gate, up: F.silu(gate) * up,
+    cases=[
+        Case("less than one block", lambda: _apart(_input(3, 6))),
+        Case(_LARGE_GATES.label, lambda: _apart(_large_gates())),
+        Case(_HALF.label, lambda: _apart(_input(19, 48, torch.float16))),
+        Case("several blocks and a tail", lambda: _apart(_input(3, 1100))),
+    ],
+    mistakes=[*wiring_mistakes(_separate), wrong_activation(_separate, "SiLU"), EXP_OVERFLOW],
+)
+
+SILU_AND_MUL = Exercise(
+    "silu_and_mul",
+    ("input",),
+    reference.silu_and_mul,
+    cases=[
+        _NARROW,
+        Case("one gate and one up in each row", lambda: (_input(2, 1),)),
+        _LARGE_GATES,
+        _VIEW,
+        _HALF,
+        _LONG_ROWS,
+        Case("a wide row", lambda: (_input(1, 8500),)),
+        Case("a batch in bf16", lambda: (_input(300, 1536, torch.bfloat16),), compiled_only=True),
+    ],
+    mistakes=[wrong_activation(packed, "SiLU"), *PACKED_MISTAKES],
+)
+
+GEGLU_REPAIRED = Exercise(
+    "geglu_repaired",
+    ("input",),
+    reference.gelu_and_mul,
+    cases=[_NARROW, _VIEW, _HALF, _LONG_ROWS],
+    mistakes=[WRONG_GELU, wrong_activation(packed, "GELU"), *PACKED_MISTAKES],
+)
+
+ANY_ACT_AND_MUL = Exercise(
+    "any_act_and_mul",
+    ("input", "activation"),
+    lambda input, name: reference.act_and_mul(input, ACTIVATIONS[name]),
+    cases=[
+        Case(_NARROW.label, lambda: (*_NARROW.make(), "relu")),
+        Case(_VIEW.label, lambda: (*_VIEW.make(), "gelu")),
+        Case(_HALF.label, lambda: (*_HALF.make(), "silu")),
+        Case(_LONG_ROWS.label, lambda: (*_LONG_ROWS.make(), "gelu")),
+    ],
+    mistakes=[
+        Mistake(
+            "activation-ignored",
+            "The activation that is passed in is not the one that the kernel applies.",
+            "Follow `activation` from the launcher into the kernel. Which line calls it?",
+            uses_another_activation(packed),
+        ),
+        EXTRA_GATE_FACTOR,
+        *PACKED_MISTAKES,
+    ],
+    call=_pass_the_activation,
+)
+
+MISH = Exercise(
+    "mish",
+    ("input",),
+    lambda input: reference.act_and_mul(input, F.mish),
+    cases=[_NARROW, _LARGE_GATES, _HALF],
+    mistakes=[wrong_activation(packed, "Mish"), EXP_OVERFLOW],
+    call=_plug_into_the_package,
+    builds_on_package=True,
+    roundings=8,  # 1 + exp(x) and a tanh made from a sigmoid each lose a few bits
+)
+
+EXERCISES = [SILU_TIMES_UP, SILU_AND_MUL, GEGLU_REPAIRED, ANY_ACT_AND_MUL, MISH]

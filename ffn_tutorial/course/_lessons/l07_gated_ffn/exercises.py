@@ -1,0 +1,195 @@
+"""The gated FFN."""
+
+from collections.abc import Callable
+from dataclasses import replace
+from typing import Any
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from .... import reference
+from ....testing._checker.attempt import Attempt
+from ....testing._checker.spec import Case, Exercise, Mistake
+from ..l06_activation_and_multiply.mistakes import Combine, wiring_mistakes, wrong_activation
+
+Sizes = tuple[int, int, int]  # tokens, hidden width, intermediate width
+
+_BLOCKS = (16, 32, 64, 128, 256)
+_SHAPES: list[tuple[str, Sizes, torch.dtype]] = [
+    ("less than one tile", (3, 20, 28), torch.float16),
+    ("several tiles, with ragged edges", (131, 70, 75), torch.float16),
+    ("a small model's widths, in bf16", (256, 576, 1536), torch.bfloat16),
+]
+
+
+def _cases(make: Callable[[int, int, int], tuple[Any, ...]]) -> list[Case]:
+    def case(label: str, sizes: Sizes, dtype: torch.dtype) -> Case:
+        return Case(
+            label,
+            lambda: tuple(x.to(dtype) if isinstance(x, Tensor) else x for x in make(*sizes)),
+            compiled_only=dtype == torch.bfloat16,
+        )
+
+    return [case(*shape) for shape in _SHAPES]
+
+
+def _weight(k: int, n: int) -> Tensor:
+    return 1.5 * torch.randn(k, n) / k**0.5
+
+
+def _block_inputs(m: int, k: int, n: int) -> tuple[Any, ...]:
+    """x is far from its own norm, and eps is large enough to matter in all but the first case."""
+    weights = _weight(k, n), _weight(k, n), _weight(n, k)
+    return 0.4 * torch.randn(m, k), 0.5 + torch.rand(k), *weights, 1e-6 if m < 16 else 0.05
+
+
+def _swiglu(gate: Tensor, up: Tensor) -> Tensor:
+    return F.silu(gate) * up
+
+
+def _with_up_given(combine: Combine, h: Tensor, w_gate: Tensor, up: Tensor) -> Tensor:
+    return combine(h @ w_gate, up)
+
+
+def _with_both_weights(combine: Combine, h: Tensor, w_gate: Tensor, w_up: Tensor) -> Tensor:
+    return combine(h @ w_gate, h @ w_up)
+
+
+def _block(
+    combine: Combine,
+    x: Tensor,
+    w_norm: Tensor,
+    w_gate: Tensor,
+    w_up: Tensor,
+    w_down: Tensor,
+    eps: float,
+) -> Tensor:
+    h = reference.rmsnorm(x, w_norm, eps)
+    return x + _with_both_weights(combine, h, w_gate, w_up) @ w_down
+
+
+def _without_residual(x: Tensor, *rest: Any) -> Tensor:
+    return reference.ffn(x, *rest) - x
+
+
+def _with_normalised_residual(x: Tensor, w_norm: Tensor, *rest: Any) -> Tensor:
+    return _without_residual(x, w_norm, *rest) + reference.rmsnorm(x, w_norm, rest[-1])
+
+
+def _skips_the_norm(attempt: Attempt) -> bool:
+    x, w_norm, w_gate, w_up, w_down = (tensor.double() for tensor in attempt.args[:5])
+    h = reference.rmsnorm(x, w_norm, attempt.args[5])
+    outcomes = [x + _swiglu(a @ w_gate, b @ w_up) @ w_down for a, b in ((x, x), (x, h), (h, x))]
+    return any(attempt.looks_like(lambda *_, out=out: out) for out in outcomes)
+
+
+def _keeps_only_the_last_turn(attempt: Attempt) -> bool:
+    h, w_gate, w_up = (x.double() for x in attempt.args)
+    gate, up = h @ w_gate, h @ w_up
+    outcomes = []
+    for start in {(len(w_up) - 1) // block * block for block in _BLOCKS}:
+        last_gate, last_up = (h[:, start:] @ w[start:] for w in (w_gate, w_up))
+        outcomes += [_swiglu(last_gate, up), _swiglu(gate, last_up), _swiglu(last_gate, last_up)]
+    return any(attempt.looks_like(lambda *_, out=out: out) for out in outcomes)
+
+
+def _gates_each_turn(attempt: Attempt) -> bool:
+    def by_turns(block: int) -> Callable[..., Tensor]:
+        def formula(h: Tensor, w_gate: Tensor, w_up: Tensor) -> Tensor:
+            turns = zip(h.split(block, 1), w_gate.split(block), w_up.split(block), strict=True)
+            return torch.stack([_with_both_weights(_swiglu, *turn) for turn in turns]).sum(0)
+
+        return formula
+
+    return any(attempt.looks_like(by_turns(block)) for block in _BLOCKS)
+
+
+FFN_IN_SEVEN = Exercise(
+    "ffn_in_seven",
+    ("x", "w_norm", "w_gate", "w_up", "w_down", "eps"),
+    reference.ffn,
+    cases=_cases(_block_inputs),
+    mistakes=[
+        Mistake(
+            "residual-forgotten",
+            "The residual is forgotten: the block's input is never added to the down product.",
+            "With w_down all zeros, the block should return x. What would yours return?",
+            lambda attempt: attempt.looks_like(_without_residual),
+        ),
+        Mistake(
+            "residual-from-h",
+            "The residual is the normalised h, and it should be the block's input x.",
+            "With w_down all zeros, the block should return x. What would yours return?",
+            lambda attempt: attempt.looks_like(_with_normalised_residual),
+        ),
+        Mistake(
+            "norm-skipped",
+            "The gate or the up product is taken of x itself, and not of the normalised h.",
+            "Which lines use the result of the norm?",
+            _skips_the_norm,
+        ),
+        Mistake(
+            "eps-hard-coded",
+            "`eps` never reaches the norm, which falls back on its default.",
+            "Compare your call of the norm with its signature.",
+            lambda attempt: attempt.looks_like(lambda *args: reference.ffn(*args[:-1])),
+        ),
+        *wiring_mistakes(_block),
+        wrong_activation(_block, "SiLU"),
+    ],
+    max_launches=7,
+    builds_on_package=True,
+    has_products=True,
+    roundings=7,
+)
+
+GATE_WITH_EPILOGUE = Exercise(
+    "gate_with_epilogue",
+    ("h", "w_gate", "up"),
+    lambda *args: _with_up_given(_swiglu, *args),
+    cases=_cases(lambda m, k, n: (torch.randn(m, k), _weight(k, n), torch.randn(m, n))),
+    mistakes=[
+        *wiring_mistakes(_with_up_given),
+        wrong_activation(_with_up_given, "SiLU"),
+        Mistake(
+            "up-loaded-as-bias",
+            "`up` is loaded like a bias: its first row is used for every row of the output.",
+            "What shape does `up` have? Compare the offsets of your load with those of your store.",
+            lambda attempt: attempt.looks_like(lambda h, w_gate, up: _swiglu(h @ w_gate, up[0])),
+        ),
+    ],
+    max_launches=1,
+    has_products=True,
+    roundings=3,
+)
+
+GATED_PRODUCT = Exercise(
+    "gated_product",
+    ("h", "w_gate", "w_up"),
+    lambda *args: _with_both_weights(_swiglu, *args),
+    cases=_cases(lambda m, k, n: (torch.randn(m, k), _weight(k, n), _weight(k, n))),
+    mistakes=[
+        *wiring_mistakes(_with_both_weights),
+        wrong_activation(_with_both_weights, "SiLU"),
+        Mistake(
+            "activation-inside-loop",
+            "SiLU and the multiplication are applied inside the K loop, to partial sums.",
+            "silu(a + b) is not silu(a) + silu(b). When is an element of gate complete?",
+            _gates_each_turn,
+        ),
+        Mistake(
+            "accumulator-overwritten",
+            "An accumulator is overwritten on each turn of the K loop: only the last block counts.",
+            "What should each of the two accumulators hold after two turns?",
+            _keeps_only_the_last_turn,
+        ),
+    ],
+    max_launches=1,
+    has_products=True,
+    roundings=4,
+)
+
+FFN_REPAIRED = replace(FFN_IN_SEVEN, name="ffn_repaired", max_launches=5)
+
+EXERCISES = [FFN_IN_SEVEN, GATE_WITH_EPILOGUE, GATED_PRODUCT, FFN_REPAIRED]

@@ -1,0 +1,1 @@
+"""Lesson 10: The backward pass."""

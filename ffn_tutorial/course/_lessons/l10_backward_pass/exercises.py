@@ -1,0 +1,99 @@
+"""The backward pass."""
+
+import torch
+from torch import Tensor
+
+from ....testing._checker.spec import Case, Exercise
+from ..faults import harness, mistakes_for
+from .autograd_harness import FAULTS, both_passes, differentiate, rmsnorm_gradients
+from .mistakes import DW_MISTAKES, DX_MISTAKES, SWIGLU_MISTAKES, swiglu_gradients, weight_gradient
+
+_Three = tuple[Tensor, Tensor, Tensor]
+
+
+def _gated(*shape: int, dtype: torch.dtype = torch.float32, scale: float = 2.0) -> _Three:
+    grad, gate, up = (torch.randn(shape) for _ in range(3))
+    return grad.to(dtype), (scale * gate).to(dtype), up.to(dtype)
+
+
+def _normed(
+    m: int, n: int, dtype: torch.dtype = torch.float32, scale: float = 4.0, eps: float = 1e-6
+) -> tuple[Tensor, Tensor, Tensor, float]:
+    grad, x, weight = torch.randn(m, n), scale * torch.randn(m, n), torch.randn(n)
+    return grad.to(dtype), x.to(dtype), weight.to(dtype), eps
+
+
+def _with_rstd(m: int, n: int, dtype: torch.dtype = torch.float32) -> _Three:
+    grad, x = _normed(m, n, dtype)[:2]
+    return grad, x, x.float().square().mean(-1).rsqrt()
+
+
+def _one_large_share() -> _Three:
+    """In fp16, 2048 + 1 is 2048."""
+    grad = torch.ones(60, 13, dtype=torch.float16)
+    grad[0] = 2048
+    return grad, 2 * torch.randn(13).sign().repeat(60, 1).half(), torch.full((60,), 0.5)
+
+
+def _wiring(m: int, n: int, eps: float) -> tuple[Tensor, Tensor, float, Tensor]:
+    grad, x, weight, _ = _normed(m, n)
+    return x, weight, eps, grad
+
+
+SWIGLU_BACKWARD = Exercise(
+    "swiglu_backward",
+    ("grad", "gate", "up"),
+    swiglu_gradients,
+    cases=[
+        Case("less than one block", lambda: _gated(2, 7)),
+        Case("gates far from zero", lambda: _gated(3, 50, scale=60.0)),
+        Case("half precision", lambda: _gated(3, 50, dtype=torch.float16)),
+        Case("several blocks and a tail", lambda: _gated(7, 333)),
+    ],
+    mistakes=SWIGLU_MISTAKES,
+)
+
+RMSNORM_DX = Exercise(
+    "rmsnorm_dx",
+    ("grad", "x", "weight", "eps"),
+    lambda *args: rmsnorm_gradients(*args)[0],
+    cases=[
+        Case("rows that do not fill a block", lambda: _normed(3, 13)),
+        Case("rows so small that eps matters", lambda: _normed(3, 13, scale=0.01, eps=3e-4)),
+        Case("fp16 values in the hundreds", lambda: _normed(2, 96, torch.float16, scale=300.0)),
+        Case("wide rows", lambda: _normed(2, 2500)),
+        Case("a batch in bf16", lambda: _normed(300, 4096, torch.bfloat16), compiled_only=True),
+    ],
+    mistakes=DX_MISTAKES,
+)
+
+RMSNORM_DW = Exercise(
+    "rmsnorm_dw",
+    ("grad", "x", "rstd"),
+    weight_gradient,
+    cases=[
+        Case("a few rows", lambda: _with_rstd(3, 13)),
+        Case("in fp16, one large gradient and many small ones", _one_large_share),
+        Case("wide rows", lambda: _with_rstd(2, 300)),
+        Case("many rows", lambda: _with_rstd(270, 13)),
+        Case("a batch in bf16", lambda: _with_rstd(4099, 1024, torch.bfloat16), compiled_only=True),
+    ],
+    mistakes=DW_MISTAKES,
+)
+
+WIRING_CASES = [
+    Case("a small matrix", lambda: _wiring(3, 5, eps=1e-6)),
+    Case("another shape, and a large eps", lambda: _wiring(4, 6, eps=0.25)),
+]
+
+WITH_GRADIENTS = Exercise(
+    "with_gradients",
+    ("x", "weight", "eps", "grad"),
+    both_passes,
+    cases=WIRING_CASES,
+    mistakes=mistakes_for(FAULTS),
+    call=harness(differentiate),
+    needs_kernel=False,
+)
+
+EXERCISES = [SWIGLU_BACKWARD, RMSNORM_DX, RMSNORM_DW, WITH_GRADIENTS]

@@ -1,0 +1,25 @@
+"""The lessons' pictures. Each shows a widget in a live notebook, and a still image elsewhere."""
+
+import importlib
+from typing import Any
+
+__all__ = ["compiled", "diagram", "ffn_fusion", "online_softmax", "roofline", "tile_order", "trace"]
+_HOMES = {
+    "compiled": "_drawing",
+    "diagram": "_lessons",
+    "ffn_fusion": "_lessons.l07_gated_ffn",
+    "online_softmax": "_lessons.l08_masked_softmax",
+    "roofline": "_lessons.l09_measure_then_tune",
+    "tile_order": "_lessons.l03_grouped_order",
+    "trace": "_drawing",
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in __all__:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return getattr(importlib.import_module(f".{_HOMES[name]}.{name}", __package__), name)
+
+
+def __dir__() -> list[str]:
+    return __all__

@@ -1,0 +1,1 @@
+"""What every op's portable kernel shares."""

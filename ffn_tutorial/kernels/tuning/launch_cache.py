@@ -1,0 +1,106 @@
+"""Cheap launches. Working out what to launch can take longer than a small product runs."""
+
+import functools
+import threading
+from collections.abc import Callable, Hashable, Sequence
+from contextvars import ContextVar
+from typing import Any, NamedTuple
+
+import torch
+import triton
+from torch import Tensor
+from triton import knobs
+
+from .tma import Descriptor
+
+COMPILED: dict[Hashable, Any] = {}
+REPLAYS: dict[Hashable, list[Any]] = {}
+RECORDING: ContextVar[list[Any] | None] = ContextVar("recording", default=None)
+SHORTCUT = True  # turned off by whatever needs to see each launch
+THREAD = threading.local()
+
+
+def bind_context() -> None:
+    """Give this thread the CUDA context, which encoding a descriptor needs.
+
+    A new thread, such as autograd's, has none until a call binds it, and a launch binds it too late.
+    """
+    if not hasattr(THREAD, "has_context") and torch.cuda.is_initialized():
+        torch.cuda.set_device(torch.cuda.current_device())
+        THREAD.has_context = True
+
+
+def compiler_settings() -> Hashable:
+    """What Triton's own launch puts in its cache key, beside the arguments."""
+    pipeline = knobs.runtime.add_stages_inspection_hook
+    return knobs.runtime.debug, knobs.compilation.instrumentation_mode, pipeline
+
+
+def relaunch(kernel: Any, programs: int, variant: Hashable, *args: Any, **options: Any) -> None:
+    """`kernel[(programs,)](*args, **options)`, with every argument given by position.
+
+    `variant` must differ whenever the compiled code would: in device, dtypes, blocks or constants.
+    """
+    bind_context()
+    key = (id(kernel), variant, compiler_settings())
+    if SHORTCUT and key in COMPILED:
+        run = COMPILED[key][programs, 1, 1]
+        run(*args)
+    else:
+        run = functools.partial(kernel[(programs,)], **options)
+        compiled = run(*args)
+        if isinstance(compiled, triton.compiler.CompiledKernel):  # the interpreter returns none
+            COMPILED[key], run = compiled, compiled[programs, 1, 1]
+    if (recording := RECORDING.get()) is not None:
+        recording.append((run, args))
+
+
+class Slot(NamedTuple):
+    """Where a recorded launch had one of the tensors, bare or in a descriptor."""
+
+    position: int
+    tensor: int
+    layout: tuple[Any, ...]
+
+
+def take_out(tensors: Sequence[Any], args: Sequence[Any]) -> tuple[list[Any], list[Slot]]:
+    """The arguments without their tensors, which a recording must not keep alive."""
+    rest, slots, identities = list(args), [], [id(x) for x in tensors]
+    for position, arg in enumerate(args):
+        layout: tuple[Any, ...] = ()
+        if isinstance(arg, Descriptor):
+            arg, layout = arg.base, (arg.shape, arg.strides, arg.block_shape)
+        if isinstance(arg, Tensor):
+            slots.append(Slot(position, identities.index(id(arg)), layout))
+            rest[position] = None
+    return rest, slots
+
+
+def replay(
+    launches: Callable[..., None], tensors: Sequence[Any], *options: Any, variant: Hashable
+) -> None:
+    """`launches(*tensors, *options)`, whose own Python runs only once for each `variant`.
+
+    It must do nothing but `relaunch` on these very tensors, some of which may be None. `variant`
+    must differ whenever anything but their addresses would.
+    """
+    bind_context()
+    key = (launches, options, variant, compiler_settings())
+    if SHORTCUT and (recorded := REPLAYS.get(key)):
+        for run, rest, slots in recorded:
+            args = rest.copy()
+            for position, tensor, layout in slots:
+                args[position] = Descriptor(tensors[tensor], *layout) if layout else tensors[tensor]
+            run(*args)
+        return
+    recording: list[Any] = []
+    token = RECORDING.set(recording)
+    try:
+        launches(*tensors, *options)
+    finally:
+        RECORDING.reset(token)
+    given = [id(x) for x in tensors if x is not None]
+    if SHORTCUT and len(set(given)) == len(given):  # one tensor in two roles: which slot is which?
+        if len(REPLAYS) >= 4096:
+            REPLAYS.clear()
+        REPLAYS[key] = [(run, *take_out(tensors, args)) for run, args in recording]

@@ -1,0 +1,189 @@
+"""Processes that run a learner's code, so that a crash or a bad address cannot hurt the notebook.
+
+One interprets, and sees no GPU. Another compiles and runs on the GPU, and a third compiles for a
+GPU that is absent. Each is kept between checks, and replaced after anything that may have damaged it.
+"""
+
+import atexit
+import contextlib
+import multiprocessing
+import os
+import pickle
+import signal
+import subprocess
+import sys
+import traceback
+from collections.abc import Callable
+from multiprocessing.connection import Connection
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from ..._machine.keeper import kept
+from .shipping import Parcel, pack, unpack
+
+SECONDS_TO_START = 300
+
+
+class WorkerLost(Exception):
+    """The code crashed its process or ran out of time. The message says which."""
+
+    def __init__(self, cause: str, sentence: str) -> None:
+        super().__init__(sentence)
+        self.cause = cause
+
+
+class CannotSend(WorkerLost):
+    """The code holds something that cannot be pickled, such as an open file."""
+
+
+class _Forked:
+    """As much of subprocess.Popen as a worker needs, for a copy of this process."""
+
+    def __init__(self, variables: dict[str, str], descriptor: int) -> None:
+        def run() -> None:
+            os.environ.update(variables)
+            serve(descriptor)
+
+        self._process = multiprocessing.get_context("fork").Process(target=run)
+        self._process.start()
+        self.terminate = self._process.kill  # the grader's keeper ends whatever it started
+
+    def poll(self) -> int | None:
+        return self._process.exitcode
+
+    def wait(self) -> int:
+        self._process.join()
+        return self._process.exitcode or 0
+
+
+class Worker:
+    def __init__(self, interpret: bool, sees_gpu: bool) -> None:
+        self._variables = {"TRITON_INTERPRET": str(int(interpret)), "TRITON_DEFAULT_FP_FUSION": "1"}
+        if not sees_gpu:
+            self._variables |= {"CUDA_VISIBLE_DEVICES": "", "HIP_VISIBLE_DEVICES": ""}
+        self._process: subprocess.Popen[bytes] | _Forked | None = None
+        self._ready = False
+        atexit.register(self.stop)
+
+    def fork(self) -> None:
+        """Start without loading torch again. Only for a process with no threads, Triton or CUDA."""
+        self._pipe, theirs = multiprocessing.Pipe()
+        self._process = _Forked(self._variables, theirs.fileno())
+        theirs.close()
+
+    def start(self) -> None:
+        if self._process is not None and self._process.poll() is None:
+            return
+        self._pipe, theirs = multiprocessing.Pipe()
+        code = (
+            f"import sys; sys.path.append({str(Path(__file__).parents[3])!r}); "
+            f"from {__name__} import serve; serve({theirs.fileno()})"
+        )
+        self._process = subprocess.Popen(
+            kept([sys.executable, "-P", "-c", code]),
+            env=os.environ | self._variables | {"OMP_NUM_THREADS": "1"},
+            pass_fds=[theirs.fileno()],
+            stdin=subprocess.DEVNULL,
+            stdout=subprocess.DEVNULL,
+            stderr=subprocess.DEVNULL,
+            start_new_session=True,
+        )
+        theirs.close()
+        self._ready = False
+
+    def stop(self) -> None:
+        if self._process is not None:
+            self._process.terminate()
+            self._process.wait()
+            self._pipe.close()
+            self._process = None
+
+    def call(self, job: Callable[..., Any], *args: Any, seconds: float) -> Any:
+        """Return `job(device, *args)`, run in the worker."""
+        try:
+            parcel = pack((job, args))
+        except (pickle.PicklingError, TypeError) as error:
+            sentence = "Your function uses an object that cannot be sent to the checker's process."
+            raise CannotSend("cannot-send", sentence) from error
+        self.start()
+        try:
+            if not self._ready:
+                self._ready = self._receive(SECONDS_TO_START)
+            self._pipe.send(parcel)
+            return self._receive(seconds)
+        except BaseException:  # an interrupt too: the answer to this job must not meet the next
+            self.stop()
+            raise
+
+    def _receive(self, seconds: float) -> Any:
+        assert self._process is not None
+        if not self._pipe.poll(seconds):
+            sentence = f"It did not finish in {seconds:g} seconds: is there an endless loop?"
+            raise WorkerLost("timeout", sentence)
+        try:
+            succeeded, value = self._pipe.recv()
+        except (EOFError, ConnectionError):
+            code = self._process.wait()
+            how = signal.strsignal(-code) if code < 0 else f"exit status {code}"
+            raise WorkerLost("crash", f"It crashed the process that ran it ({how}).") from None
+        if not succeeded:
+            raise RuntimeError(value)
+        return value
+
+
+INTERPRETER = Worker(interpret=True, sees_gpu=False)
+GPU = Worker(interpret=False, sees_gpu=True)
+COMPILER = Worker(interpret=False, sees_gpu=False)  # compiles, and runs nothing
+
+
+def start_workers(device: torch.device) -> None:
+    INTERPRETER.start()
+    (GPU if device.type == "cuda" else COMPILER).start()
+
+
+def _refuse_the_rest_of_libdevice() -> None:
+    """Interpreted, these return None, and the error that follows would look like the learner's."""
+    from triton.language.extra import libdevice
+
+    def refuse(*args: Any, **kwargs: Any) -> None:
+        raise NotImplementedError("this libdevice function is not supported in interpreter mode")
+
+    for name, function in list(vars(libdevice).items()):
+        if getattr(function, "__module__", None) == libdevice.__name__:
+            setattr(libdevice, name, refuse)
+
+
+def _prepare() -> torch.device:
+    from ...kernels.common.checks import INTERPRETED
+
+    if INTERPRETED.value:
+        from ..._hooks.interpreter import stand_in_for_gpu
+
+        stand_in_for_gpu()
+        _refuse_the_rest_of_libdevice()
+    elif torch.cuda.is_available():
+        return torch.device("cuda")
+    # Launchers written for a GPU often select it or wait for it. Neither matters here.
+    vars(torch.cuda).update(device=lambda _: contextlib.nullcontext(), synchronize=lambda *_: None)
+    return torch.device("cpu")
+
+
+def serve(descriptor: int) -> None:
+    """A worker's main loop."""
+    pipe = Connection(descriptor)
+    try:
+        device = _prepare()
+        pipe.send((True, True))
+    except Exception:
+        pipe.send((False, f"The checker could not start:\n{traceback.format_exc()}"))
+        return
+    with contextlib.suppress(EOFError):
+        while True:
+            parcel: Parcel = pipe.recv()
+            try:
+                job, args = unpack(parcel)
+                pipe.send((True, job(device, *args)))
+            except Exception:
+                pipe.send((False, f"The checker itself failed:\n{traceback.format_exc()}"))
