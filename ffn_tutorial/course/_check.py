@@ -4,6 +4,7 @@ On a GPU the compiled kernel is run. With none, it only has to be accepted.
 """
 
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import torch
@@ -72,7 +73,8 @@ def run_check(name: str, fn: Any, seconds: float) -> Report:
 
 def _unless_it_cannot_compile(passed: Report, fn: Any) -> Report:
     try:
-        finding = COMPILER.call(find_compile_error, passed.exercise, fn, seconds=SECONDS_TO_COMPILE)
+        find = partial(find_exercise, passed.exercise)
+        finding = COMPILER.call(find_compile_error, find, fn, seconds=SECONDS_TO_COMPILE)
     except (WorkerLost, RuntimeError):
         passed._unchecked.append("whether it compiles. Triton's compiler could not be run here.")
         return passed
@@ -86,7 +88,7 @@ def _unless_it_cannot_compile(passed: Report, fn: Any) -> Report:
 
 def _judge_in(worker: Worker, name: str, fn: Any, seconds: float) -> Report:
     try:
-        return worker.call(judge, name, fn, seconds=seconds)
+        return worker.call(judge, partial(find_exercise, name), fn, seconds=seconds)
     except CannotSend as error:
         hint = "Make that object inside the function, or do without it."
         evidence = str(error.__cause__)

@@ -3,7 +3,6 @@
 import importlib
 from typing import Any
 
-__all__ = ["compiled", "diagram", "ffn_fusion", "online_softmax", "roofline", "tile_order", "trace"]
 _HOMES = {
     "compiled": "_drawing",
     "diagram": "_lessons",
@@ -13,6 +12,7 @@ _HOMES = {
     "tile_order": "_lessons.l03_grouped_order",
     "trace": "_drawing",
 }
+__all__ = list(_HOMES)
 
 
 def __getattr__(name: str) -> Any:

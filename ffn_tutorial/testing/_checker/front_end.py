@@ -5,17 +5,17 @@ The compiler's first stage finds those in milliseconds, so the later stages are 
 """
 
 import contextlib
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import torch
 
 from ..._hooks.offline import compile_only
-from ...course._lessons import find_exercise
 from .errors import explain_error
 from .evidence import describe_input
 from .report import Finding
 from .sandbox import Sandbox
+from .spec import Exercise
 
 
 class _Accepted(Exception):
@@ -42,10 +42,12 @@ def _first_stage_only() -> Iterator[None]:
         ASTSource.make_ir = make_ir
 
 
-def find_compile_error(device: torch.device, name: str, function: Any) -> Finding | None:
+def find_compile_error(
+    device: torch.device, find: Callable[[], Exercise], function: Any
+) -> Finding | None:
     from triton import CompilationError
 
-    exercise = find_exercise(name)
+    exercise = find()
     for case in (case for case in exercise.cases if not case.compiled_only):
         args = case.make()
         try:

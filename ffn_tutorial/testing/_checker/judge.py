@@ -1,23 +1,25 @@
 """Running all of an exercise's cases. This happens in a worker process."""
 
+from collections.abc import Callable
 from typing import Any
 
 import torch
 
 from ..._machine.environment import half_dtype
-from ...course._lessons import find_exercise
 from .attempt import Attempt
 from .diagnose import diagnose
 from .errors import INTERPRETER_LIMIT, NOT_WRITTEN
 from .evidence import describe_input
 from .report import FAILED, NOT_ATTEMPTED, NOT_CHECKED, PASSED, Report
+from .spec import Exercise
 from .trace import tensors_in
 
 _STATUS = {NOT_WRITTEN: NOT_ATTEMPTED, INTERPRETER_LIMIT: NOT_CHECKED}
 
 
-def judge(device: torch.device, name: str, function: Any) -> Report:
-    exercise, report = find_exercise(name), Report(name, PASSED)
+def judge(device: torch.device, find: Callable[[], Exercise], function: Any) -> Report:
+    exercise = find()
+    report = Report(exercise.name, PASSED)
     has_bf16 = half_dtype(device) == torch.bfloat16
     for number, case in enumerate(exercise.cases):
         if case.compiled_only and device.type == "cpu":
