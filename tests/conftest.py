@@ -1,5 +1,16 @@
+import os
+from pathlib import Path
+
 import pytest
 import torch
+
+
+@pytest.fixture(autouse=True, scope="session")
+def _workers_find_the_helpers():
+    """A script that a test starts can import `support`, as the test can."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("PYTHONPATH", str(Path(__file__).parent), prepend=os.pathsep)
+        yield
 
 
 @pytest.fixture(autouse=True)

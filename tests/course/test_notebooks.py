@@ -81,9 +81,9 @@ def test_exercise_names_are_stable():
 )
 def test_breaking_something_fails_pytest_nbval(tmp_path, file, selection, complaint):
     shutil.copytree(ROOT / "ffn_tutorial", tmp_path / "ffn_tutorial")
-    kept = ["conftest.py", "pyproject.toml", "tests/support.py", "tests/test_properties.py"]
+    kept = ["conftest.py", "pyproject.toml", "tests/support.py", "tests/kernels/test_properties.py"]
     for name in [*kept, "solutions/01_vector_add.ipynb"]:
-        (tmp_path / name).parent.mkdir(exist_ok=True)
+        (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
         shutil.copy(ROOT / name, tmp_path / name)
     text = (tmp_path / file).read_text()
     assert ", x + y, mask" in text

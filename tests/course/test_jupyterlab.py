@@ -17,7 +17,7 @@ pytest.importorskip("jupyterlab", reason="needs JupyterLab")
 BROWSER = next(filter(None, map(shutil.which, ("chromium", "chromium-browser"))), None)
 pytestmark = pytest.mark.skipif(BROWSER is None, reason="needs chromium on PATH")
 
-LESSON = Path(__file__).parents[1] / "solutions" / "source" / "00_first_launch.py"
+LESSON = Path(__file__).parents[2] / "solutions" / "source" / "00_first_launch.py"
 PATIENCE = 240  # seconds, for a busy machine
 SETTINGS = {
     # Keep every cell in the page, and not only those in view.

@@ -1,4 +1,4 @@
-"""The checker itself. The causes that it names for each exercise are tested in exercises/."""
+"""The checker itself. The causes that it names for each exercise are tested by lesson."""
 
 import os
 import runpy
