@@ -10,6 +10,8 @@ import sysconfig
 from dataclasses import dataclass
 from pathlib import Path
 
+from .._machine.advice import missing_triton_advice
+
 _PACKAGES = ("torch", "triton", "numpy", "ipywidgets", "jupyterlab", "nbval", "transformers")
 
 
@@ -62,14 +64,6 @@ def inspect_machine() -> Machine:
         if machine.interpret_is_set or not machine.gpu:
             machine.unused_gpu = unused_gpu()
     return machine
-
-
-def missing_triton_advice(system: str) -> str:
-    if system == "darwin":
-        return "Triton has no macOS build. Use Google Colab, or a Linux virtual machine."
-    if system == "win32":
-        return "Triton has no official Windows build. Use WSL 2, or Google Colab."
-    return "Triton is not installed. Run: pip install 'triton>=3.6'"
 
 
 def problems(machine: Machine) -> list[str]:

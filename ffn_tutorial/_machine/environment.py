@@ -6,7 +6,7 @@ import sys
 
 import torch
 
-from .._cli.doctor import missing_triton_advice
+from .advice import missing_triton_advice
 from .unused_gpu import unused_gpu
 
 REQUIRE_GPU = "FFN_TUTORIAL_REQUIRE_GPU"

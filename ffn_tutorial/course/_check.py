@@ -13,11 +13,19 @@ from .._machine.environment import switch_is_on
 from ..testing._checker.front_end import find_compile_error
 from ..testing._checker.judge import judge
 from ..testing._checker.report import FAILED, NOT_CHECKED, Finding, Report, current_cell
-from ..testing._checker.worker import COMPILER, GPU, INTERPRETER, CannotSend, Worker, WorkerLost
+from ..testing._checker.shipping import require_function
+from ..testing._checker.worker import (
+    COMPILER,
+    GPU,
+    INTERPRETER,
+    SECONDS_TO_INTERPRET,
+    CannotSend,
+    Worker,
+    WorkerLost,
+)
 from ._lessons import find_exercise
 
 REQUIRE_PASS = "FFN_TUTORIAL_REQUIRE_PASS"
-SECONDS_TO_INTERPRET = 60.0
 SECONDS_TO_COMPILE = 300.0
 
 _passed: dict[str, bool] = {}
@@ -42,12 +50,6 @@ def check(name: str, fn: Any, *, demonstration: bool = False) -> Report:
         if switch_is_on(REQUIRE_PASS) and not report.passed:
             raise AssertionError(f"{REQUIRE_PASS} is set, and the verdict is:\n{report}")
     return report
-
-
-def require_function(parameter: str, value: Any) -> None:
-    if not callable(value) and not hasattr(value, "fn"):
-        kind = type(value).__name__
-        raise TypeError(f"{parameter} must be the function itself, not its result: got {kind}")
 
 
 def run_check(name: str, fn: Any, seconds: float) -> Report:

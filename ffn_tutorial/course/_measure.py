@@ -12,22 +12,10 @@ from ..bench import _results
 from ..bench._results import Row
 from ..bench._timing import check_agreement, time_contenders
 from ._check import has_passed
+from ._measurement import Measurement
 
 # Names a folder. Each measurement taken on a GPU is also saved there, for the recorded run.
 RECORD = "FFN_TUTORIAL_RECORD"
-
-
-class Measurement:
-    """What `measure` found. `microseconds` maps each contender to its median time."""
-
-    def __init__(self, row: Row | None, recorded: bool) -> None:
-        self._row = row
-        self.recorded = recorded
-        self.device = row.hardware.gpu if row else ""
-        self.microseconds = {name: t.median_us for name, t in row.timings.items()} if row else {}
-
-    def _ipython_display_(self) -> None:
-        """`measure` has already shown it."""
 
 
 def measure(

@@ -9,9 +9,9 @@ from ..._display.pictures import show_picture
 from ...testing._checker.errors import NOT_WRITTEN
 from ...testing._checker.record import record
 from ...testing._checker.report import Finding
+from ...testing._checker.shipping import require_function
 from ...testing._checker.trace import tensors_in
-from ...testing._checker.worker import INTERPRETER, WorkerLost
-from .._check import SECONDS_TO_INTERPRET, require_function
+from ...testing._checker.worker import INTERPRETER, SECONDS_TO_INTERPRET, WorkerLost
 from .trace_drawing import draw_step
 from .trace_model import LaunchView, drawn_shape
 

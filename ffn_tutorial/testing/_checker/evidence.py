@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from .attempt import Attempt
-from .report import Map
+from .maps import Map
 from .spec import Exercise
 from .trace import Access
 

@@ -9,7 +9,7 @@ from matplotlib.ticker import MaxNLocator
 
 from ..._display.pictures import show_picture
 from ..._display.style import INK, MASKED, READ, WRONG, new_figure
-from .report import Map
+from .maps import Map
 
 _COLOURS, _HATCHES = (READ, MASKED, WRONG), ("", "...", "xxx")
 _MOST_CELLS = (48, 160)

@@ -3,9 +3,8 @@
 import html
 import sys
 from dataclasses import dataclass, field
-from typing import NamedTuple
 
-import numpy as np
+from .maps import Map
 
 PASSED, FAILED, NOT_ATTEMPTED, NOT_CHECKED = "passed", "failed", "not attempted", "not checked"
 
@@ -14,14 +13,6 @@ def current_cell() -> int:
     """The execution count of the notebook cell that is running, or 0."""
     ipython = sys.modules.get("IPython")
     return getattr(ipython and ipython.get_ipython(), "execution_count", 0)
-
-
-class Map(NamedTuple):
-    """A picture's content: one code a cell, each an index into `legend`."""
-
-    title: str
-    codes: np.ndarray
-    legend: tuple[str, ...]  # fine, then idle or missing, then wrong
 
 
 @dataclass

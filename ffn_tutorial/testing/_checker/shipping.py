@@ -166,6 +166,12 @@ def _tensor_here(
     return memory.as_strided(shape, strides).requires_grad_(requires_grad)
 
 
+def require_function(parameter: str, value: Any) -> None:
+    if not callable(value) and not hasattr(value, "fn"):
+        kind = type(value).__name__
+        raise TypeError(f"{parameter} must be the function itself, not its result: got {kind}")
+
+
 def pack(value: Any) -> Parcel:
     file = io.BytesIO()
     with contextlib.ExitStack() as undo:

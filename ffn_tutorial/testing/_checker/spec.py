@@ -2,10 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
-
-if TYPE_CHECKING:
-    from .attempt import Attempt
+from typing import Any
 
 
 @dataclass(frozen=True)
@@ -24,7 +21,7 @@ class Mistake:
     cause: str  # a stable name, such as "eps-missing"
     sentence: str  # the likely cause, in one sentence
     hint: str  # a nudge, never the answer
-    shows_in: Callable[["Attempt"], bool]
+    shows_in: Callable[[Any], bool]  # given the Attempt
     raises: bool = False  # whether it shows in an attempt that raised, and not in one that returned
 
 

@@ -24,6 +24,7 @@ from ..._machine.keeper import kept
 from .shipping import Parcel, pack, unpack
 
 SECONDS_TO_START = 300
+SECONDS_TO_INTERPRET = 60.0
 
 
 class WorkerLost(Exception):

@@ -10,7 +10,7 @@ from ffn_tutorial.course._lessons.l09_measure_then_tune.roof import (
     roof_of,
 )
 from ffn_tutorial.course._lessons.l09_measure_then_tune.roofline import draw_roofline
-from ffn_tutorial.course._measure import Measurement
+from ffn_tutorial.course._measurement import Measurement
 
 
 def row(gpu="Example GPU", **work):

@@ -9,7 +9,7 @@ from matplotlib.ticker import FuncFormatter
 
 from ...._display.pictures import show_picture
 from ...._display.style import BLUE, GREEN, GREY, INK, ORANGE, PURPLE, RED, SKY, new_figure
-from ..._measure import Measurement
+from ..._measurement import Measurement
 from .roof import Point, Roof, layer_intensity, points_of, roof_of
 
 _WIDTH, _ITEMSIZE = 4096, 2  # the layer that the slider moves along the roof
