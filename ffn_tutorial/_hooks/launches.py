@@ -8,6 +8,7 @@ from typing import Any
 from triton import KernelInterface
 
 from ..kernels.tuning import launch_cache as relaunch
+from .decorators import outermost_decoration
 
 # Given the kernel's Python function and its arguments by name; wraps the launch.
 Observer = Callable[[Any, dict[str, Any]], contextlib.AbstractContextManager[Any]]
@@ -16,7 +17,7 @@ Observer = Callable[[Any, dict[str, Any]], contextlib.AbstractContextManager[Any
 def python_function(kernel: Any) -> Any:
     """The function under `@triton.jit` and any `@triton.autotune` or `@triton.heuristics`."""
     while isinstance(kernel, KernelInterface):
-        kernel = kernel.fn
+        kernel = outermost_decoration(kernel).inner
     return kernel
 
 

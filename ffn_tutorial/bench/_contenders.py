@@ -11,6 +11,7 @@ from torch import Tensor
 
 import ffn_tutorial as ft
 
+from .._hooks.peers import cublaslt_bias_gelu
 from . import _peers as peers
 from ._peers import AUTOTUNE, COMPILE, CUBLASLT, EAGER, FLASHINFER, LIGER
 from ._timing import Call
@@ -125,7 +126,7 @@ def bias_gelu(dtype: torch.dtype, M: int, N: int, K: int) -> Contest:
     a, b, bias = _rand(dtype, M, K), _weight(dtype, K, N), _rand(dtype, N)
     calls = {OURS: lambda: ft.matmul(a, b, bias, "gelu_tanh")}
     calls |= _pytorch(lambda *args: F.gelu(torch.addmm(*args), approximate="tanh"), bias, a, b)
-    calls[CUBLASLT] = lambda: torch._addmm_activation(bias, a, b, use_gelu=True)
+    calls[CUBLASLT] = lambda: cublaslt_bias_gelu(a, b, bias)
     return Contest(calls, {"the bare product": lambda: a @ b})
 
 

@@ -10,20 +10,11 @@ from torch import Tensor
 
 import ffn_tutorial as ft
 
+from .._hooks.peers import patch_with_liger
 from ._contenders import OURS, Contest
 from ._peers import COMPILE, EAGER, LIGER
 
 LAYERS, CONTEXT = 16, 512
-
-
-def _with_liger(model: Any) -> None:
-    """Its norms and MLPs, on this model alone. Its usual entry point changes every Llama."""
-    patches = importlib.import_module("liger_kernel.transformers.monkey_patch")
-    for name, module in model.named_modules():
-        if name.endswith("norm"):
-            patches._patch_rms_norm_module(module)
-        elif name.endswith("mlp"):
-            patches._patch_swiglu_module(module, patches.LigerSwiGLUMLP)
 
 
 def _with_compile(model: Any) -> None:
@@ -45,7 +36,7 @@ def model(dtype: torch.dtype, tokens: int) -> Contest:
         ids = torch.randint(config.vocab_size, (1, CONTEXT + tokens))
     context = original(ids[:, :CONTEXT]).past_key_values
     changes = {OURS: ft.patch, EAGER: None, f"{COMPILE}, norms and MLPs": _with_compile}
-    changes[LIGER] = _with_liger
+    changes[LIGER] = patch_with_liger
 
     @functools.cache
     def prepared(name: str) -> Any:

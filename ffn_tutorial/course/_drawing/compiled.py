@@ -10,6 +10,7 @@ from matplotlib.figure import Figure
 
 from ..._display.pictures import show_picture
 from ..._display.style import INK, OURS, READ, WRITTEN, WRONG, new_figure
+from ..._hooks.decorators import is_decorated
 from ..._hooks.offline import TARGETS
 from .compiled_code import WHOLE_TILE, Summary, compile_for, without_data
 
@@ -96,7 +97,7 @@ def compiled(launcher: Callable[..., Any], *args: Any) -> None:
     """
     import ipywidgets
 
-    if not callable(launcher) or hasattr(launcher, "fn"):
+    if not callable(launcher) or is_decorated(launcher):
         given = type(launcher).__name__
         raise TypeError(f"launcher must be the Python function that launches a kernel, got {given}")
     layouts = without_data(args)  # the widget must not keep the tensors alive

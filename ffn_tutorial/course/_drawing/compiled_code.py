@@ -6,6 +6,8 @@ from typing import Any, NamedTuple
 
 import torch
 
+from ..._hooks.compiler import Compiled, read_compiled
+from ..._hooks.guard import ApiMoved
 from ..._hooks.offline import compile_only
 from ...testing._checker.errors import NOT_WRITTEN, explain_error
 from ...testing._checker.worker import COMPILER, WorkerLost
@@ -79,11 +81,11 @@ def count_accesses(assembly: str) -> tuple[dict[int, int], dict[int, int]]:
     return dict(loads), dict(stores)
 
 
-def _summarise(kernel: Any) -> Summary:
-    assembly, about = kernel.asm.get("ptx") or kernel.asm["amdgcn"], kernel.metadata
+def _summarise(kernel: Compiled) -> Summary:
+    assembly = kernel.assembly
     products = collections.Counter(" ".join(m).strip() for m in _TENSOR_CORE.findall(assembly))
     loads, stores = count_accesses(assembly)
-    return Summary(about.name, about.shared, about.num_warps, loads, stores, dict(products))
+    return Summary(kernel.name, kernel.shared_memory, kernel.warps, loads, stores, dict(products))
 
 
 def _compile(device: torch.device, target: str, launcher: Any, args: Any) -> list[Summary] | str:
@@ -91,6 +93,9 @@ def _compile(device: torch.device, target: str, launcher: Any, args: Any) -> lis
     try:
         with compile_only(target) as kernels:
             launcher(*_with_memory(args))
+        distinct = {kernel.digest: kernel for kernel in map(read_compiled, kernels)}
+    except ApiMoved as error:
+        return str(error)
     except (Exception, SystemExit) as error:
         finding = explain_error(error)
         # In a kernel, a blank is never raised: the compiler refuses the statement itself.
@@ -98,7 +103,6 @@ def _compile(device: torch.device, target: str, launcher: Any, args: Any) -> lis
             return "This code is not written yet. Finish it, then run this cell again."
         place = f"\nThe line: {finding.line}" * bool(finding.line)
         return f"It did not compile. {finding.evidence}{place}"
-    distinct = {kernel.hash: kernel for kernel in kernels}
     return list(map(_summarise, distinct.values())) or "The function launched no Triton kernel."
 
 

@@ -1,4 +1,4 @@
-"""Every exercise. Each `lesson_NN` module lists its lesson's as `EXERCISES`, in order."""
+"""One folder a lesson, `lNN_name`. Its `exercises.py` lists them as `EXERCISES`, in order."""
 
 import difflib
 import functools

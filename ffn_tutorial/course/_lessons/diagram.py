@@ -1,4 +1,4 @@
-"""Still diagrams. Each is a `draw_<name>` function in a lesson's `_diagrams_NN` module."""
+"""Still diagrams. Each is a `draw_<name>` function in a lesson's `diagrams.py`."""
 
 import importlib
 from pathlib import Path

@@ -4,8 +4,7 @@ import functools
 from collections.abc import Callable, Mapping
 from typing import Any
 
-import torch
-
+from ..._hooks.overrides import without_overrides
 from ...testing._checker.spec import Mistake
 
 
@@ -18,7 +17,7 @@ def harness(run: Callable[..., Any]) -> Callable[..., Any]:
 
     def call(answer: Any, *args: Any) -> Any:
         # The sandbox replaces torch.empty, which would change what a fake tensor looks like.
-        with torch._C.DisableTorchFunction():
+        with without_overrides():
             return run(answer, *args)
 
     return call

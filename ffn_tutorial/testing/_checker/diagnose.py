@@ -6,6 +6,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from ..._hooks.guard import ApiMoved
 from .attempt import Attempt
 from .errors import explain_error
 from .evidence import describe_evidence, draw_maps, suspect_line
@@ -14,6 +15,8 @@ from .report import Finding
 
 def diagnose(attempt: Attempt) -> Finding | None:
     """What is wrong with the attempt, or None if nothing is."""
+    if isinstance(attempt.error, ApiMoved):
+        return explain_error(attempt.error)
     if attempt.error is not None:
         if finding := _known_mistake(attempt):
             return finding

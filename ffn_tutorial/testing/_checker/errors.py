@@ -3,11 +3,14 @@
 import re
 import traceback
 
+from ..._hooks.compiler import message_of, place_of
+from ..._hooks.guard import ApiMoved
 from .known_errors import ANYWHERE, IN_A_KERNEL
 from .report import Finding
 from .trace import TooManyAccesses, learners_line
 
 NOT_WRITTEN, INTERPRETER_LIMIT = "not-attempted", "interpreter-limit"
+API_MOVED = "api-moved"
 
 _NEEDS_GPU = re.compile(
     r"not supported in interpreter|0 active drivers|not compiled with CUDA|Expected a cuda device"
@@ -26,17 +29,19 @@ def _line_that_did_not_compile(chain: list[BaseException]) -> str:
 
     line = ""
     for link in chain:
-        source, node = getattr(link, "src", None), getattr(link, "node", None)
-        if isinstance(source, str) and node is not None and hasattr(node, "lineno"):
+        if place := place_of(link):
+            source, number = place
             if line and hasattr(tl, source.removeprefix("def ").partition("(")[0]):
                 break  # from here on it is Triton's own code, such as tl.zeros
-            line = source.splitlines()[node.lineno - 1].strip()
+            line = source.splitlines()[number - 1].strip()
     return line
 
 
 def explain_error(error: BaseException) -> Finding:
     chain = _chain(error)
     root = chain[-1]
+    if isinstance(root, ApiMoved):
+        return Finding(API_MOVED, str(root))
     frames = [entry for link in chain for entry in traceback.walk_tb(link.__traceback__)]
     lines = [learners_line(*entry) for entry in frames]
     if isinstance(root, NotImplementedError) and lines and lines[-1] is not None:
@@ -50,8 +55,7 @@ def explain_error(error: BaseException) -> Finding:
     ]
     line = str(theirs[-1]) if theirs else ""
     line = _line_that_did_not_compile(chain) or line
-    message = getattr(root, "error_message", None) or str(root)
-    evidence = f"{type(root).__name__}: {message}".strip()[:600]
+    evidence = f"{type(root).__name__}: {message_of(root)}".strip()[:600]
 
     if _NEEDS_GPU.search(evidence):
         sentence = "This code uses something that needs a GPU. That is no mistake of yours."

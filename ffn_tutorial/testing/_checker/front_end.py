@@ -4,42 +4,19 @@ The interpreter runs much that cannot be compiled, such as a loop that changes a
 The compiler's first stage finds those in milliseconds, so the later stages are left out.
 """
 
-import contextlib
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from typing import Any
 
 import torch
 
+from ..._hooks.compiler import first_stage_only
+from ..._hooks.guard import ApiMoved
 from ..._hooks.offline import compile_only
 from .errors import explain_error
 from .evidence import describe_input
 from .report import Finding
 from .sandbox import Sandbox
 from .spec import Exercise
-
-
-class _Accepted(Exception):
-    """Ends a compilation whose first stage has succeeded."""
-
-
-@contextlib.contextmanager
-def _first_stage_only() -> Iterator[None]:
-    from triton.compiler import ASTSource
-
-    from ..._hooks.launches import observe_launches
-
-    make_ir = ASTSource.make_ir
-
-    def stop_afterwards(*args: Any, **kwargs: Any) -> None:
-        make_ir(*args, **kwargs)
-        raise _Accepted
-
-    ASTSource.make_ir = stop_afterwards
-    try:
-        with observe_launches(lambda *_: contextlib.suppress(_Accepted)), compile_only("sm_90"):
-            yield
-    finally:
-        ASTSource.make_ir = make_ir
 
 
 def find_compile_error(
@@ -51,12 +28,14 @@ def find_compile_error(
     for case in (case for case in exercise.cases if not case.compiled_only):
         args = case.make()
         try:
-            with _first_stage_only(), Sandbox(device):
+            with first_stage_only(), compile_only("sm_90"), Sandbox(device):
                 exercise.call(function, *args)
         except CompilationError as error:
             finding = explain_error(error)
             finding.input = describe_input(exercise, args, case.label)
             return finding
+        except ApiMoved:  # the report will say that compiling went unchecked
+            raise
         except Exception:  # no kernel ran, so whatever needed its result may fairly fail
             continue
     return None

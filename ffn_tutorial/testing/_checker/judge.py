@@ -8,13 +8,13 @@ import torch
 from ..._machine.environment import half_dtype
 from .attempt import Attempt
 from .diagnose import diagnose
-from .errors import INTERPRETER_LIMIT, NOT_WRITTEN
+from .errors import API_MOVED, INTERPRETER_LIMIT, NOT_WRITTEN
 from .evidence import describe_input
 from .report import FAILED, NOT_ATTEMPTED, NOT_CHECKED, PASSED, Report
 from .spec import Exercise
 from .trace import tensors_in
 
-_STATUS = {NOT_WRITTEN: NOT_ATTEMPTED, INTERPRETER_LIMIT: NOT_CHECKED}
+_STATUS = {NOT_WRITTEN: NOT_ATTEMPTED, INTERPRETER_LIMIT: NOT_CHECKED, API_MOVED: NOT_CHECKED}
 
 
 def judge(device: torch.device, find: Callable[[], Exercise], function: Any) -> Report:

@@ -22,9 +22,9 @@ from typing import Any, NamedTuple
 import cloudpickle
 import torch
 
+from ..._hooks.decorators import is_decorated, outermost_decoration
 from .sandbox import memory_of
 
-_JIT_OPTIONS = ("do_not_specialize", "do_not_specialize_on_alignment")
 _LIBDEVICE = ("triton.language.extra.libdevice", "triton.language.extra.cuda.libdevice")
 _LIBRARIES = ("ffn_tutorial", "triton", "torch", "numpy")  # these may be built from source
 _INSTALLED = tuple({sysconfig.get_path(name) for name in ("stdlib", "purelib", "platlib")})
@@ -36,31 +36,16 @@ class Parcel(NamedTuple):
     search_path: list[str]
 
 
-def _jit(function: Any, options: dict[str, Any]) -> Any:
+def _decorate(decorator: str, inner: Any, options: dict[str, Any]) -> Any:
     import triton
     import triton.language as tl
 
-    # Only the globals that a function uses travel with it, and the interpreter needs this one.
-    function.__globals__.setdefault("tl", tl)
-    return triton.jit(function, **options)
-
-
-def _autotune(kernel: Any, config: Any, options: dict[str, Any]) -> Any:
-    import triton
-
-    return triton.autotune([config], **options)(kernel)
-
-
-def _heuristics(kernel: Any, values: dict[str, Any]) -> Any:
-    import triton
-
-    return triton.heuristics(values)(kernel)
-
-
-def _constexpr_function(function: Any) -> Any:
-    import triton
-
-    return triton.constexpr_function(function)
+    if decorator == "constexpr_function":
+        return triton.constexpr_function(inner)
+    if decorator == "jit":
+        # Only the globals that a function uses travel with it, and the interpreter needs this one.
+        inner.__globals__.setdefault("tl", tl)
+    return getattr(triton, decorator)(**options)(inner)
 
 
 def _is_installed(function: Any) -> bool:
@@ -84,11 +69,15 @@ def _by_name(module: str, name: str) -> Any:
     return getattr(importlib.import_module(module), name)
 
 
-def _import_by_name(decorated: Any) -> Any:
-    """How to unpickle a decorated function from an installed module, if it is from one."""
-    module, name = decorated.fn.__module__, decorated.fn.__name__
-    is_there = _is_installed(decorated.fn) and vars(sys.modules[module]).get(name) is decorated
-    return (_by_name, (module, name)) if is_there else None
+def _reduce_decorated(decorated: Any) -> Any:
+    """One from an installed module is imported on arrival. Any other is decorated again."""
+    decoration = outermost_decoration(decorated)
+    inner = decoration.inner
+    if inspect.isfunction(inner) and _is_installed(inner):
+        module, name = inner.__module__, inner.__name__
+        if vars(sys.modules[module]).get(name) is decorated:
+            return _by_name, (module, name)
+    return _decorate, tuple(decoration)
 
 
 def _libdevice_name(function: Any) -> tuple[str, str] | None:
@@ -129,10 +118,8 @@ class _Packer(cloudpickle.Pickler):
             return _by_name, home
         if isinstance(value, (types.FunctionType, type)) and not _is_installed(value):
             self._send_by_value(sys.modules.get(value.__module__))
-        elif "triton" in sys.modules and isinstance(value, sys.modules["triton"].KernelInterface):
-            return self._reduce_kernel(value)
-        elif type(value).__name__ == "ConstexprFunction":  # triton.cdiv is one
-            return _import_by_name(value) or (_constexpr_function, (value.fn,))
+        elif is_decorated(value):
+            return _reduce_decorated(value)
         recipe = super().reducer_override(value)
         if isinstance(value, types.FunctionType) and recipe is not NotImplemented:
             _add_class_body_globals(value, recipe)
@@ -146,18 +133,6 @@ class _Packer(cloudpickle.Pickler):
             cloudpickle.register_pickle_by_value(module)
             self.undo.callback(cloudpickle.unregister_pickle_by_value, module)
 
-    def _reduce_kernel(self, kernel: Any) -> Any:
-        inner = kernel.fn
-        if hasattr(kernel, "configs"):
-            options: dict[str, Any] = {"key": [], "reset_to_zero": kernel.reset_to_zero or None}
-            return _autotune, (inner, kernel.configs[0], options)
-        if not inspect.isfunction(inner):
-            return _heuristics, (inner, kernel.values)
-        if by_name := _import_by_name(kernel):
-            return by_name
-        given = getattr(kernel, "kwargs", None) or vars(kernel)
-        return _jit, (inner, {name: given[name] for name in _JIT_OPTIONS if given.get(name)})
-
 
 def _tensor_here(
     memory: torch.Tensor, shape: torch.Size, strides: tuple[int, ...], requires_grad: bool
@@ -167,7 +142,7 @@ def _tensor_here(
 
 
 def require_function(parameter: str, value: Any) -> None:
-    if not callable(value) and not hasattr(value, "fn"):
+    if not callable(value) and not is_decorated(value):
         kind = type(value).__name__
         raise TypeError(f"{parameter} must be the function itself, not its result: got {kind}")
 

@@ -13,8 +13,9 @@ from types import FrameType
 from typing import Any, NamedTuple
 
 import numpy as np
-import torch
 from torch import Tensor
+
+from ..._hooks.overrides import without_overrides
 
 _PACKAGE = Path(__file__).parents[2]
 _MOST_LANES = 10**8  # about a gigabyte of records
@@ -147,7 +148,7 @@ class Tracer:
 
     @contextlib.contextmanager
     def _launch(self, function: Any, arguments: dict[str, Any]) -> Iterator[None]:
-        with torch._C.DisableTorchFunction():
+        with without_overrides():
             named = [(name, x) for name, value in arguments.items() for x in tensors_in(value)]
             regions = [Region.of(name, x) for name, x in named]
             self._alive += [x for _, x in named]

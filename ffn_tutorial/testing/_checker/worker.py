@@ -20,7 +20,9 @@ from typing import Any
 
 import torch
 
+from ..._hooks.guard import ApiMoved
 from ..._machine.keeper import kept
+from .errors import API_MOVED
 from .shipping import Parcel, pack, unpack
 
 SECONDS_TO_START = 300
@@ -105,6 +107,8 @@ class Worker:
         """Return `job(device, *args)`, run in the worker."""
         try:
             parcel = pack((job, args))
+        except ApiMoved as error:
+            raise CannotSend(API_MOVED, str(error)) from error
         except (pickle.PicklingError, TypeError) as error:
             sentence = "Your function uses an object that cannot be sent to the checker's process."
             raise CannotSend("cannot-send", sentence) from error

@@ -1,4 +1,4 @@
-"""Diagrams for the first launch."""
+"""Lesson 00's diagrams."""
 
 from matplotlib.figure import Figure
 

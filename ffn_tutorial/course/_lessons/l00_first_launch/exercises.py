@@ -1,4 +1,4 @@
-"""Your first launch. Masks come later, so every length is a multiple of 1024."""
+"""Lesson 00's exercises. Masks come later, so every length is a multiple of 1024."""
 
 import torch
 from torch import Tensor

@@ -1,4 +1,4 @@
-"""Diagrams for the vector add."""
+"""Lesson 01's diagrams."""
 
 from matplotlib.figure import Figure
 

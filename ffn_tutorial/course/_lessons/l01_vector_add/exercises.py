@@ -1,4 +1,4 @@
-"""Vector add."""
+"""Lesson 01's exercises."""
 
 from collections.abc import Callable
 from typing import Any

@@ -1,4 +1,4 @@
-"""Diagrams for the tiled matmul."""
+"""Lesson 02's diagrams."""
 
 from matplotlib.figure import Figure
 

@@ -1,4 +1,4 @@
-"""Tiled matmul."""
+"""Lesson 02's exercises."""
 
 import torch
 from torch import Tensor

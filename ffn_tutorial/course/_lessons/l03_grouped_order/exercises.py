@@ -1,16 +1,15 @@
-"""Grouped order."""
+"""Lesson 03's exercises."""
 
-import copy
 import itertools
 import math
 from collections.abc import Callable
 from typing import Any
-from unittest import mock
 
 import torch
 from torch import Tensor
 
 from .... import reference
+from ...._hooks.autotuner import tuners_choose
 from ....testing._checker.attempt import Attempt
 from ....testing._checker.spec import Case, Exercise, Mistake
 from .tile_cache import tiles_in_order
@@ -106,17 +105,7 @@ def _as_if_tuned(
     launcher: Callable[..., Any], a: Tensor, b: Tensor, block_m: int, block_n: int
 ) -> Any:
     """Call the launcher as though its kernel's tuner had chosen this tile."""
-    from triton.runtime.autotuner import Autotuner
-
-    run, tile = Autotuner.run, {"BLOCK_M": block_m, "BLOCK_N": block_n}
-
-    def run_with_tile(tuner: Any, *args: Any, **kwargs: Any) -> Any:
-        config = copy.copy(tuner.configs[0])
-        config.kwargs = {name: tile.get(name, value) for name, value in config.kwargs.items()}
-        with mock.patch.object(tuner, "configs", [config]):
-            return run(tuner, *args, **kwargs)
-
-    with mock.patch.object(Autotuner, "run", run_with_tile):
+    with tuners_choose(BLOCK_M=block_m, BLOCK_N=block_n):
         return launcher(a, b)
 
 

@@ -1,4 +1,4 @@
-"""Bias and GELU."""
+"""Lesson 04's exercises."""
 
 import functools
 import math

@@ -1,4 +1,4 @@
-"""Diagrams for RMSNorm."""
+"""Lesson 05's diagrams."""
 
 import numpy as np
 from matplotlib.figure import Figure

@@ -1,4 +1,4 @@
-"""RMSNorm."""
+"""Lesson 05's exercises."""
 
 import torch
 from torch import Tensor

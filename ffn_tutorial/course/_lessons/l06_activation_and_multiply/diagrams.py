@@ -1,4 +1,4 @@
-"""Diagrams for the gated activations."""
+"""Lesson 06's diagrams."""
 
 import torch
 import torch.nn.functional as F

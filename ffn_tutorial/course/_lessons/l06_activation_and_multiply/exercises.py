@@ -1,4 +1,4 @@
-"""Activation and multiply."""
+"""Lesson 06's exercises."""
 
 from collections.abc import Callable
 from typing import Any

@@ -1,4 +1,4 @@
-"""Diagrams for the gated FFN."""
+"""Lesson 07's diagrams."""
 
 from matplotlib.figure import Figure
 

@@ -1,4 +1,4 @@
-"""The gated FFN."""
+"""Lesson 07's exercises."""
 
 from collections.abc import Callable
 from dataclasses import replace

@@ -1,4 +1,4 @@
-"""Masked softmax."""
+"""Lesson 08's exercises."""
 
 import torch
 from torch import Tensor

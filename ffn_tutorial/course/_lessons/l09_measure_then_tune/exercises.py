@@ -1,4 +1,4 @@
-"""Measure, then tune."""
+"""Lesson 09's exercises."""
 
 import functools
 from collections.abc import Callable

@@ -1,4 +1,4 @@
-"""The backward pass."""
+"""Lesson 10's exercises."""
 
 import torch
 from torch import Tensor

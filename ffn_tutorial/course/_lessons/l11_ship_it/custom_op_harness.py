@@ -103,7 +103,7 @@ def _compare(fake: Any, real: Tensor, fake_input: Tensor) -> None:
         "fake-wrong-shape": fake.shape != real.shape,
         "fake-wrong-device": not fake.is_meta,
         "fake-wrong-dtype": fake.dtype != real.dtype,
-        "fake-aliases-input": fake is fake_input or fake._base is fake_input,
+        "fake-aliases-input": fake.untyped_storage() is fake_input.untyped_storage(),
         "fake-wrong-strides": not fake.is_contiguous(),
     }
     if cause := next((cause for cause, differs in differences.items() if differs), None):

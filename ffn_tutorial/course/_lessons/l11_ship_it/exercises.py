@@ -1,4 +1,4 @@
-"""Ship it."""
+"""Lesson 11's exercises."""
 
 from collections.abc import Callable
 from types import SimpleNamespace
