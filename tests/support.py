@@ -1,13 +1,13 @@
 """Inputs, the float64 comparison and the memory watch that the kernel tests share."""
 
 import contextlib
-import math
 
 import torch
 
 import ffn_tutorial as ft
 from ffn_tutorial._machine.environment import choose_device, half_dtype
 from ffn_tutorial.testing._checker.trace import Tracer
+from ffn_tutorial.testing._compare import excess
 
 DEVICE = choose_device()
 HAS_BF16 = DEVICE.type == "cpu" or half_dtype(DEVICE) == torch.bfloat16
@@ -57,13 +57,9 @@ def assert_close(got, expected, terms=1, roundings=1, scale=None):
     the value plus `scale`: by default the root mean square of all the expected values.
     """
     assert got.shape == expected.shape
-    info, fp32 = torch.finfo(got.dtype), torch.finfo(torch.float32)
-    if scale is None:
-        scale = expected.square().mean().sqrt()
-    tolerance = roundings * info.eps + (16 + 2 * math.sqrt(terms)) * fp32.eps
-    allowed = tolerance * (expected.abs() + scale) + info.smallest_normal * info.eps
-    excess = (got.double() - expected).abs() / allowed
-    assert bool((excess <= 1).all()), f"the worst error is {excess.max():.3g} times the tolerance"
+    assert got.isfinite().all() and expected.isfinite().all(), "a value is NaN or infinite"
+    over = excess(got, expected, roundings=roundings, terms=terms, scale=scale)
+    assert bool((over <= 1).all()), f"the worst error is {over.max():.3g} times the tolerance"
 
 
 @contextlib.contextmanager

@@ -14,7 +14,9 @@ from .._machine.environment import (
     half_dtype,
     say_if_a_gpu_is_unused,
 )
-from ..bench._timing import allowed_error, time_contenders
+from ..bench._agreement import ROUNDINGS
+from ..bench._timing import time_contenders
+from ..testing._compare import excess
 
 TEXT = (
     "A GPU spends most of its time waiting for memory. Fusing two kernels into one saves a round "
@@ -84,6 +86,12 @@ def _worst_token(got: Tensor, expected: Tensor) -> float:
     return float(error.nan_to_num(nan=torch.inf).max())
 
 
+def _excess(relative_error: float, dtype: torch.dtype, roundings: float) -> float:
+    """A token is judged as one value, its length, since a few of its channels dwarf the rest."""
+    length = torch.tensor(1.0, dtype=torch.float64)
+    return float(excess(length + relative_error, length, roundings=roundings, rounded_to=dtype))
+
+
 def _gpu_launches(call: Callable[[], Tensor]) -> int:
     os.environ.setdefault("KINETO_LOG_LEVEL", "5")  # keeps the profiler's chatter off the screen
     activities = [torch.profiler.ProfilerActivity.CUDA]
@@ -115,7 +123,7 @@ def demo(model: str | None) -> bool:
         return ffn(block.x, *block.arguments)
 
     # In fp32, allow for sums as long as the hidden layer.
-    limit = inner**0.5 * torch.finfo(dtype).eps if dtype == torch.float32 else allowed_error(dtype)
+    roundings = inner**0.5 / 2 if dtype == torch.float32 else ROUNDINGS
     matched = 0
     for block in blocks:
         wide: list[Any] = [a.double() if torch.is_tensor(a) else a for a in block.arguments]
@@ -124,10 +132,12 @@ def demo(model: str | None) -> bool:
             block.own(),
             reference.ffn(block.x.double(), *wide),
         )
-        errors = [_worst_token(*pair) for pair in ((got, own), (got, exact), (own, exact))]
-        matched += errors[1] <= limit and errors[0] <= limit + errors[2]
+        pairs = (got, own), (got, exact), (own, exact)
+        errors = [_worst_token(*pair) for pair in pairs]
+        from_own, from_exact, own_from_exact = (_excess(e, dtype, roundings) for e in errors)
+        matched += from_exact <= 1 and from_own <= 1 + own_from_exact
         print(f"{block.name:<10}" + "".join(f"{error:>18.1e}" for error in errors), flush=True)
-    print(f"\n{matched} of {len(blocks)} blocks match (limit {limit:.1e}).")
+    print(f"\n{matched} of {len(blocks)} blocks match (within {roundings:.0f} roundings).")
 
     with launched_kernels() as kernels:
         ours(last)

@@ -1,15 +1,15 @@
 """Timing one workload: every contender is checked, then all are timed together."""
 
 import gc
-import math
 
 import torch
 
 from .._machine.environment import half_dtype
+from ._agreement import disagreement
 from ._contenders import OURS
 from ._peers import AUTOTUNE, EAGER
 from ._results import Row, dtype_name
-from ._timing import ROUNDS, allowed_error, relative_error, time_contenders
+from ._timing import ROUNDS, time_contenders
 from ._workloads import Workload
 
 
@@ -20,15 +20,15 @@ def run_workload(workload: Workload, quick: bool) -> Row:
     torch.compiler.reset()
     torch.manual_seed(0)
     contest = workload.build(dtype)
-    expected, limit = contest.calls[EAGER](), allowed_error(dtype) * math.sqrt(contest.depth)
+    expected = contest.calls[EAGER]()
 
     calls, missing = {}, {}
     for name, call in contest.calls.items():
         if name == AUTOTUNE and (quick or in_sweep):
             continue
         try:
-            if (error := relative_error(call(), expected)) > limit:
-                raise ArithmeticError(f"relative error {error:.2g} against eager PyTorch")
+            if (over := disagreement(call(), expected, dtype, contest.depth)) > 1:
+                raise ArithmeticError(f"{over:.2g} times the tolerance against eager PyTorch")
             calls[name] = call
         except Exception as failure:  # a peer's failure is a finding; ours is a bug
             if name == OURS:

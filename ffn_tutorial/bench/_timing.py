@@ -15,36 +15,6 @@ Call = Callable[[], Any]
 ROUNDS = 7
 
 
-def relative_error(got: Any, expected: Any) -> float:
-    """‖got − expected‖ / ‖expected‖, the worst over a tuple of results. NaN counts as infinite."""
-    if not isinstance(got, Tensor):
-        return max(relative_error(*pair) for pair in zip(got, expected, strict=True))
-    if got.shape != expected.shape:
-        return float("inf")
-    error = (got.float() - expected.float()).norm() / expected.float().norm().clamp(min=1e-30)
-    return float(error.nan_to_num(nan=float("inf")))
-
-
-def allowed_error(dtype: torch.dtype) -> float:
-    """A few roundings to the dtype, or to TF32."""
-    return 4 * max(torch.finfo(dtype).eps, 2.0**-10)
-
-
-def check_agreement(contenders: Mapping[str, Call]) -> None:
-    """Raise unless every contender that returns a tensor returns the first one's."""
-    first: tuple[str, Tensor] | None = None
-    for name, call in contenders.items():
-        result = call()
-        if not isinstance(result, Tensor):
-            continue
-        first = first or (name, result.clone())
-        if (error := relative_error(result, first[1])) > allowed_error(first[1].dtype):
-            raise ValueError(
-                f"{name!r} and {first[0]!r} give different results (relative error {error:.2g}), "
-                "so their times cannot be compared."
-            )
-
-
 @functools.cache
 def _flush_buffer(device: int) -> Tensor:
     size = 4 * torch.cuda.get_device_properties(device).L2_cache_size

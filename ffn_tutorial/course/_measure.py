@@ -9,8 +9,9 @@ import torch
 
 from .._machine.environment import choose_device, half_dtype
 from ..bench import _results
+from ..bench._agreement import check_agreement
 from ..bench._results import Row
-from ..bench._timing import check_agreement, time_contenders
+from ..bench._timing import time_contenders
 from ._check import has_passed
 from ._measurement import Measurement
 

@@ -1,1 +1,1 @@
-"""The checker. It knows no lesson."""
+"""The checker, and the rule by which results are compared. Neither knows any lesson."""

@@ -3,7 +3,6 @@
 import contextlib
 import functools
 import io
-import math
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -11,11 +10,10 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from .._compare import excess, finite_part, rms
 from .sandbox import Sandbox, is_poison, storage_of
 from .spec import Exercise
 from .trace import Access, Region, SourceLine, Tracer, tensors_in
-
-_TF32_EPS = 2.0**-10
 
 
 def _as_tensors(value: Any) -> list[Tensor]:
@@ -99,26 +97,28 @@ class Attempt:
         return self._fits(self.expected)
 
     def _differs(self, got: Tensor, want: Tensor) -> Tensor:
-        if not want.is_floating_point() or not got.is_floating_point():
-            return got != want
-        # Rounding to the output's dtype, plus fp32 sums as long as the longest dimension.
+        exercise, rounded_to = self.exercise, got.dtype
+        if exercise.needs_kernel and self.dtype is not None and got.is_floating_point():
+            # Too wide an output is a fault of its own.
+            rounded_to = max(got.dtype, self.dtype, key=lambda dtype: torch.finfo(dtype).eps)
         longest = max([1, *(size for x in tensors_in(self.args) for size in x.shape)])
-        eps = torch.finfo(got.dtype).eps
-        if self.exercise.needs_kernel and self.dtype is not None:
-            eps = max(eps, torch.finfo(self.dtype).eps)  # too wide an output is a fault of its own
-        tolerance = self.exercise.roundings * eps
-        if got.dtype != torch.float64 or self.dtype is not None:
-            tolerance += (16 + 2 * math.sqrt(longest)) * torch.finfo(torch.float32).eps
-        if self.exercise.has_products and self.device.type == "cuda" and got.dtype == torch.float32:
-            tolerance += 4 * self.exercise.roundings * _TF32_EPS
+        sums_in_fp32 = got.dtype != torch.float64 or self.dtype is not None
+        tf32 = exercise.has_products and self.device.type == "cuda" and got.dtype == torch.float32
         # A sum's error follows the size of its terms, so a value near zero gets its row's scale.
-        finite = want.double().nan_to_num(0.0, 0.0, 0.0)
-        scale = finite.square().mean(-1, keepdim=True).sqrt() if want.ndim else finite.abs()
-        if self.exercise.has_products:
-            scale = scale.clamp(min=finite.square().mean().sqrt())
-        spacing = torch.finfo(got.dtype).smallest_normal * torch.finfo(got.dtype).eps
-        close = (got.double() - want).abs() <= tolerance * (finite.abs() + scale) + spacing
-        return ~(close | (got == want.to(got.dtype)) | (got.isnan() & want.isnan()))
+        finite = finite_part(want.double())
+        scale = rms(finite, dim=-1) if want.ndim else finite.abs()
+        if exercise.has_products:
+            scale = scale.clamp(min=rms(finite))
+        over = excess(
+            got,
+            want,
+            roundings=exercise.roundings,
+            rounded_to=rounded_to,
+            terms=longest if sums_in_fp32 else None,
+            tf32_roundings=4 * exercise.roundings if tf32 else 0,
+            scale=scale,
+        )
+        return over > 1
 
     @functools.cached_property
     def _wrong(self) -> list[Tensor]:
