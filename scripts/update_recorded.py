@@ -10,7 +10,9 @@ from pathlib import Path
 
 from ffn_tutorial._machine.output import write_output
 from ffn_tutorial.bench._command import bench
-from ffn_tutorial.bench._results import RECORDED
+from ffn_tutorial.bench._results import RECORDED, load
+from ffn_tutorial.bench._tables import not_recorded
+from ffn_tutorial.bench._workloads import WORKLOADS
 
 DOCS = Path(__file__).parents[1] / "docs"
 TABLES = re.compile(r"(?<=<!-- recorded -->\n).*(?=<!-- /recorded -->)", re.S)
@@ -22,5 +24,5 @@ if __name__ == "__main__":
         write_output(RECORDED, (folder / "results.json").read_bytes(), overwrite=True)
         for plot in ("headline.png", "sweep.png"):
             write_output(DOCS / "images" / plot, (folder / plot).read_bytes(), overwrite=True)
-        tables = (folder / "results.md").read_text()
+        tables = (folder / "results.md").read_text() + not_recorded(WORKLOADS, load(RECORDED))
         write_output(page, TABLES.sub(lambda _: tables, page.read_text()), overwrite=True)

@@ -79,7 +79,7 @@ def bench(
         for name in (*_FILES, _UNFINISHED) if timing else _FILES:
             check_output(folder / name, overwrite)
 
-    sound = True
+    sound, waiting = True, ""
     if not timing:
         if not load:
             say_if_a_gpu_is_unused(torch.device("cpu"))
@@ -92,12 +92,15 @@ def bench(
         place = {key: number for number, key in enumerate(WORKLOADS)}
         keys = sorted(stored, key=lambda key: (place.get(key, len(place)), key))
         rows = [stored[key] for key in keys if not ops or _is_chosen(key, ops)]
+        if not load:
+            asked = [key for key in WORKLOADS if not ops or _is_chosen(key, ops)]
+            waiting = _tables.not_recorded(asked, stored)
     else:
         chosen = [
             k for k in WORKLOADS if (_is_chosen(k, ops) if ops else not k.startswith("sweep/"))
         ]
         rows, sound = _time_all(chosen, quick, folder)
-    print(_tables.report(rows))
+    print(_tables.report(rows) + waiting)
     print("A ratio is the fastest peer's time over ours. ± is half the range of the rounds.")
     if folder:
         _write(rows, folder, overwrite)

@@ -1,7 +1,7 @@
 """Results as Markdown tables, which read well in a terminal too."""
 
 import statistics
-from collections.abc import Iterable, Sequence
+from collections.abc import Container, Iterable, Sequence
 
 from ._peers import AUTOTUNE, COMPILE, CUBLASLT, EAGER, FLASHINFER, LIGER
 from ._results import Row, Timing
@@ -96,6 +96,12 @@ def sweep(rows: Sequence[Row]) -> str:
             [name, dtype, str(len(points)), middle, f"{worst:.2f} at {size}", under or "none"]
         )
     return _markdown(["Sweep", "dtype", "Points", "Mean ratio", "Worst", "Under 0.9"], lines)
+
+
+def not_recorded(keys: Iterable[str], recorded: Container[str]) -> str:
+    """A paragraph that names the rows still waiting for a GPU, or nothing."""
+    waiting = ", ".join(f"`{key}`" for key in keys if key not in recorded)
+    return f"\nNot yet recorded: {waiting}.\n" if waiting else ""
 
 
 def report(rows: Iterable[Row]) -> str:

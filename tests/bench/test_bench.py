@@ -8,9 +8,9 @@ import torch
 
 from ffn_tutorial._cli import main
 from ffn_tutorial.bench import _command, _results, _tables
+from ffn_tutorial.bench._agreement import check_agreement, disagreement
 from ffn_tutorial.bench._contenders import OURS, Contest
 from ffn_tutorial.bench._run import run_workload
-from ffn_tutorial.bench._timing import check_agreement
 from ffn_tutorial.bench._workloads import WORKLOADS, Workload
 
 # A file as format version 1 writes it. Every later release must still read this.
@@ -114,6 +114,7 @@ def test_an_interrupted_run_keeps_the_old_results_and_its_own_rows(tmp_path, mon
     monkeypatch.setattr(torch.cuda, "is_available", lambda: True)
     monkeypatch.setattr(_command, "choose_device", lambda: torch.device("cuda"))
     monkeypatch.setattr(_command, "run_workload", time_one_row)
+    monkeypatch.setattr(_command, "WORKLOADS", {k: WORKLOADS[k] for k in ("vector_add", "rmsnorm")})
     (tmp_path / "results.json").write_text("last week's")
     assert main(["bench", "vector_add", "rmsnorm", "-o", str(tmp_path), "--force"]) == 130
     assert (tmp_path / "results.json").read_text() == "last week's"
@@ -134,17 +135,44 @@ def test_with_no_gpu_it_shows_the_recorded_run(capsys):
     assert "RECORDED" in output and "H100" in output and "Softmax" not in output
 
 
+def test_every_recorded_row_is_still_a_workload():
+    assert {key for key in _results.recorded() if not key.startswith("lesson/")} <= set(WORKLOADS)
+
+
 def test_every_row_is_recorded_with_the_peers_that_its_targets_name():
-    rows = [row for key, row in _results.recorded().items() if not key.startswith("lesson/")]
-    assert {row.key for row in rows} == set(WORKLOADS)
-    for row in rows:
-        assert len(_tables.target_results(row)) == len(WORKLOADS[row.key].targets), row.key
+    recorded = _results.recorded()
+    for key in WORKLOADS.keys() & recorded.keys():
+        assert len(_tables.target_results(recorded[key])) == len(WORKLOADS[key].targets), key
+    if note := _tables.not_recorded(WORKLOADS, recorded):
+        pytest.skip(note.strip())
+
+
+@pytest.mark.interpreter
+def test_a_row_that_is_not_yet_recorded_is_listed(monkeypatch, capsys):
+    monkeypatch.setitem(WORKLOADS, "rmsnorm/new", Workload("rmsnorm/new", "A new row", None))
+    for op, listed in [("rmsnorm", True), ("rmsnorm/new", True), ("vector_add", False)]:
+        assert main(["bench", op]) == 0
+        assert ("`rmsnorm/new`" in capsys.readouterr().out) == listed
 
 
 @pytest.mark.parametrize("wrong", [1.1, torch.nan])
 def test_contenders_must_agree(wrong):
     with pytest.raises(ValueError, match="different results"):
         check_agreement({"right": lambda: torch.ones(9), "wrong": lambda: wrong * torch.ones(9)})
+
+
+@pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16, torch.float32])
+def test_agreement_allows_a_few_roundings_and_more_with_depth(dtype, monkeypatch):
+    monkeypatch.setattr("ffn_tutorial.bench._agreement._CHUNK", 1000)
+    exact, noise = torch.randn(2, 50, 70)
+    noise *= max(torch.finfo(dtype).eps, 2**-10)
+    expected, near, far = ((exact + times * noise).to(dtype) for times in (0, 2, 4))
+    assert disagreement(near, expected, dtype) < 1 < disagreement(far, expected, dtype)
+    assert disagreement(far, expected, dtype, depth=4) < 1
+    assert disagreement((near, far), (expected, expected), dtype) > 1
+    assert disagreement(expected.T, expected, dtype) == torch.inf
+    near[-1, -1] = torch.nan
+    assert disagreement(near, expected, dtype) == disagreement(near, near, dtype) == torch.inf
 
 
 @pytest.mark.gpu
@@ -155,7 +183,7 @@ def test_wrong_and_absent_peers_are_listed_and_not_timed():
     workload = Workload("test", "A test", lambda dtype: Contest(calls, {"a copy": x.clone}))
     row = run_workload(workload, quick=True)
     assert list(row.timings) == [OURS, "eager", "a copy"] and row.timings[OURS].peak_bytes == 2**24
-    assert row.missing["absent"] == "not installed" and "relative error" in row.missing["wrong"]
+    assert row.missing["absent"] == "not installed" and "the tolerance" in row.missing["wrong"]
     calls[OURS] = calls["wrong"]
     with pytest.raises(ArithmeticError):
         run_workload(workload, quick=True)

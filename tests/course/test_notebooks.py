@@ -1,6 +1,5 @@
 """The built notebooks match their sources, and the blank ones run and pass nothing."""
 
-import json
 import re
 import shutil
 import subprocess
@@ -55,19 +54,31 @@ def test_a_blank_runs_to_the_end_and_passes_nothing(number, tmp_path, monkeypatc
 
 
 @every_lesson
-def test_measurements_are_recorded_and_links_lead_somewhere(number):
-    text = SOURCES[number].read_text()
-    keys = re.findall(rf'"({number}/[\w-]+)"', text)
-    assert keys and all(f"lesson/{key}" in recorded() for key in keys)
-    for target in re.findall(r"\]\((?!http)([\w./-]+\.\w+)[#)]", text):
+def test_measurements_are_recorded(number):
+    """A new key may wait for a GPU. A released one may not: test_promises.py fails without it."""
+    keys = re.findall(rf'"({number}/[\w-]+)"', SOURCES[number].read_text())
+    assert keys, f'every lesson measures something, under a key such as "{number}/name"'
+    if waiting := [key for key in keys if f"lesson/{key}" not in recorded()]:
+        pytest.skip(f"Not yet recorded: {', '.join(waiting)}")
+
+
+@every_lesson
+def test_links_lead_somewhere(number):
+    for target in re.findall(r"\]\((?!http)([\w./-]+\.\w+)[#)]", SOURCES[number].read_text()):
         assert (ROOT / SOLVED / target).exists(), target
 
 
-def test_exercise_names_are_stable():
-    """Learners' notebooks hold these names. Add to the list; never take from it."""
-    released = json.loads((ROOT / "tests" / "exercise_names.json").read_text())
-    assert {number: names(number) for number in SOURCES} == released
-    everything = [name for lesson in released.values() for name in lesson]
+@every_lesson
+def test_a_lesson_is_a_source_a_folder_and_a_test_file(number):
+    stem = SOURCES[number].stem
+    assert (ROOT / "ffn_tutorial/course/_lessons" / f"l{stem}" / "exercises.py").exists()
+    assert (ROOT / "tests/course/lessons" / f"test_l{stem}.py").exists()
+    assert f"({BLANK}/{stem}.ipynb)" in (ROOT / "README.md").read_text(), "add it to the README"
+
+
+def test_every_exercise_has_a_lesson_and_a_name_of_its_own():
+    assert list(exercises_by_lesson()) == list(SOURCES)
+    everything = [name for number in SOURCES for name in names(number)]
     assert len(set(everything)) == len(everything)
 
 
