@@ -8,6 +8,8 @@ from torch import Tensor
 from . import _ops
 from ._fusing import stock as _stock
 from ._hooks.modules import child, parameter
+from ._ops.act_and_mul import act_and_mul
+from ._ops.activation_keys import activation_key
 
 __all__ = ["GatedFFN", "RMSNorm"]
 
@@ -56,7 +58,7 @@ class GatedFFN(torch.nn.Module):
         dtype: torch.dtype | None = None,
     ) -> None:
         super().__init__()
-        _ops.activation_key(activation)  # a wrong one fails here, and not at the first call
+        activation_key(activation)  # a wrong one fails here, and not at the first call
         self.activation = activation
         where: dict[str, Any] = {"device": device, "dtype": dtype}
         self.norm = RMSNorm(hidden_size, eps, **where)
@@ -77,7 +79,7 @@ class GatedFFN(torch.nn.Module):
         h = self.norm(x)
         gate_and_up = torch.cat(torch.broadcast_tensors(self.gate_proj(h), self.up_proj(h)), dim=-1)
         # A kernel still, because a user's @triton.jit activation has no form in PyTorch.
-        return x + self.down_proj(_ops._act_and_mul(gate_and_up, self.activation, None, None))
+        return x + self.down_proj(act_and_mul(gate_and_up, self.activation, None, None))
 
     def extra_repr(self) -> str:
         return f"activation={self.activation!r}"

@@ -7,10 +7,11 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from .. import __version__
+from .._catalogue import OPS
 from .terminal import Stopped, outliving_the_reader, stopping_cleanly
 
-_OPS = ("vector_add", "matmul", "rmsnorm", "silu_and_mul", "softmax", "ffn")
-_EXPORTS = (*_OPS, "gelu_and_mul", "gelu_tanh_and_mul")
+# Ops that share a kernel share a benchmark, under the first one's name.
+_BENCHED = [name for name, op in OPS.items() if op.activation in (None, "silu")]
 
 
 def _doctor(args: argparse.Namespace) -> bool:
@@ -34,10 +35,12 @@ def _bench(args: argparse.Namespace) -> bool:
 def _export(args: argparse.Namespace) -> bool:
     from .export import export, has_tuned_path
 
-    path = args.output or Path(f"triton_{args.op}.py")
-    export(args.op, path, tuned=args.tuned, backward=args.backward, overwrite=args.force)
-    if args.tuned and not has_tuned_path(args.op):
-        print(f"{args.op} has no tuned path, so --tuned adds nothing.")
+    ops = list(dict.fromkeys(args.op))
+    path = args.output or Path(f"triton_{'_'.join(ops)}.py")
+    export(ops, path, tuned=args.tuned, backward=args.backward, overwrite=args.force)
+    for op in ops:
+        if args.tuned and not has_tuned_path(op):
+            print(f"{op} has no tuned path, so --tuned adds nothing to it.")
     print(f"Wrote {path}. To test it: python {path}")
     return True
 
@@ -87,7 +90,7 @@ def _parser() -> argparse.ArgumentParser:
     bench = command("bench", _bench, "time the ops beside their peers")
     bench.add_argument(
         "op", nargs="*", metavar="OP",
-        help=f"{', '.join(_OPS)}, backward, model, sweep, or the start of a row's key "
+        help=f"{', '.join(_BENCHED)}, backward, model, sweep, or the start of a row's key "
         "(default: all but the sweep)",
     )  # fmt: skip
     bench.add_argument(
@@ -100,11 +103,13 @@ def _parser() -> argparse.ArgumentParser:
     bench.add_argument("--quick", action="store_true", help="leave out max-autotune, which is slow")
     force(bench)
 
-    export = command("export", _export, "write one op as a file that needs only torch and triton")
-    export.add_argument("op", choices=_EXPORTS, metavar="OP", help=", ".join(_EXPORTS))
+    export = command("export", _export, "write ops as one file that needs only torch and triton")
+    export.add_argument("op", nargs="+", choices=OPS, metavar="OP", help=", ".join(OPS))
     export.add_argument("-o", "--output", type=Path, metavar="FILE", help="default: triton_OP.py")
     export.add_argument("--tuned", action="store_true", help="add the Hopper and few-token paths")
-    export.add_argument("--backward", action="store_true", help="add the gradients")
+    export.add_argument(
+        "--backward", action="store_true", help="add gradients, autocast and torch.compile"
+    )
     force(export)
 
     build = command("build", _build, "make notebooks/ and solutions/ from solutions/source/")

@@ -28,7 +28,7 @@ except AttributeError:
     _CAN_ASK = False
 
 
-def needs_dispatcher(*arguments: Any) -> bool:
+def needs_dispatcher(arguments: Sequence[Any]) -> bool:
     """Whether the call is being traced or transformed, or a tensor is not simply its memory."""
     if torch.compiler.is_compiling() or not _CAN_ASK:
         return True

@@ -8,12 +8,15 @@ import contextlib
 import functools
 import inspect
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any, Protocol
 
 import numpy as np
 import triton.language as tl
 
+from ..kernels.common.checks import INTERPRETED
+
+Hook = tuple[Any, str, Any]  # an owner, the name of its attribute, and what replaces that
 _MOVED = (ImportError, AttributeError)
 # A pointer's top bits say which argument it came from, so a stray address is never mistaken for
 # a good one into the tensor next door.
@@ -26,15 +29,38 @@ def _module() -> Any:
     return interpreter
 
 
+@contextlib.contextmanager
+def _replaced(hooks: Iterable[Hook]) -> Iterator[None]:
+    with contextlib.ExitStack() as stack:
+        for owner, name, hook in hooks:
+            stack.callback(setattr, owner, name, getattr(owner, name))
+            setattr(owner, name, hook)
+        yield
+
+
 @functools.cache
-def repair() -> None:
-    """Make the interpreter behave as a GPU does, where it is known not to."""
+def _repairs() -> list[Hook]:
+    """What makes the interpreter behave as a GPU does, where it is known not to."""
+    hooks: list[Hook] = []
     for fix in (_index_with_item, _round_bf16, _broadcast_bools, _quiet_and_quick_launches):
         with contextlib.suppress(*_MOVED):
-            fix(_module())
+            hooks += fix(_module())
+    return hooks
 
 
-def _index_with_item(interpreter: Any) -> None:
+def as_on_a_gpu(launch: Callable[..., Any]) -> Callable[..., Any]:
+    """`launch`, with the repairs in place while it runs. The user's own kernels never see them."""
+    if not INTERPRETED.value:
+        return launch
+
+    def repaired(*args: Any) -> Any:
+        with _replaced(() if stand_in_for_gpu.cache_info().currsize else _repairs()):
+            return launch(*args)
+
+    return repaired
+
+
+def _index_with_item(interpreter: Any) -> list[Hook]:
     """Triton 3.6 calls int() on a one-element array for a loop bound, which NumPy 2.4 refuses."""
     original = interpreter._patch_lang_tensor
 
@@ -42,11 +68,11 @@ def _index_with_item(interpreter: Any) -> None:
         original(tensor, scope)
         scope.set_attr(tensor, "__index__", lambda self: int(self.handle.data.item()))
 
-    if len(inspect.signature(original).parameters) == 2:
-        interpreter._patch_lang_tensor = patch_tensor
+    takes_a_scope = len(inspect.signature(original).parameters) == 2
+    return [(interpreter, "_patch_lang_tensor", patch_tensor)] if takes_a_scope else []
 
 
-def _round_bf16(interpreter: Any) -> None:
+def _round_bf16(interpreter: Any) -> list[Hook]:
     """The interpreter truncates fp32 to bf16, where a GPU rounds to nearest."""
     original = interpreter.InterpreterBuilder.cast_impl
     handle = interpreter.TensorHandle
@@ -60,10 +86,10 @@ def _round_bf16(interpreter: Any) -> None:
             np.where(np.isnan(source.data), 0x7FC0, rounded).astype(np.uint16), tl.bfloat16
         )
 
-    interpreter.InterpreterBuilder.cast_impl = cast
+    return [(interpreter.InterpreterBuilder, "cast_impl", cast)]
 
 
-def _broadcast_bools(interpreter: Any) -> None:
+def _broadcast_bools(interpreter: Any) -> list[Hook]:
     """A comparison of scalars is broadcast in its operands' dtype, which 3.9 refuses as a mask."""
     original = interpreter.InterpreterBuilder.create_splat
     handle = interpreter.TensorHandle
@@ -73,10 +99,10 @@ def _broadcast_bools(interpreter: Any) -> None:
             scalar = handle(scalar.data, tl.int1)
         return original(builder, block_type, scalar)
 
-    interpreter.InterpreterBuilder.create_splat = splat
+    return [(interpreter.InterpreterBuilder, "create_splat", splat)]
 
 
-def _quiet_and_quick_launches(interpreter: Any) -> None:
+def _quiet_and_quick_launches(interpreter: Any) -> list[Hook]:
     """No warnings for overflow, and `triton.language` set up once a launch, not once a call."""
     launch, patch_language = interpreter.GridExecutor.__call__, interpreter._patch_lang
     patched: set[int] = set()
@@ -96,14 +122,17 @@ def _quiet_and_quick_launches(interpreter: Any) -> None:
         finally:
             patched.clear()
 
-    interpreter._patch_lang = patch_once
-    interpreter.GridExecutor.__call__ = quiet_launch
+    return [
+        (interpreter, "_patch_lang", patch_once),
+        (interpreter.GridExecutor, "__call__", quiet_launch),
+    ]
 
 
 @functools.cache
 def stand_in_for_gpu() -> None:
-    """Let a learner's `@triton.autotune` and common `libdevice` calls run in the interpreter."""
-    repair()
+    """Repair the interpreter for good, and let it run `@triton.autotune` and most of `libdevice`."""
+    for owner, name, hook in _repairs():
+        setattr(owner, name, hook)
     for fix in (_first_autotune_config, _libdevice_in_numpy):
         with contextlib.suppress(*_MOVED):
             fix(_module())
@@ -171,14 +200,11 @@ def watch_memory(watcher: MemoryWatcher) -> Iterator[bool]:
     except _MOVED:
         yield False
         return
-    with contextlib.ExitStack() as stack:
-        for owner, name, hook in hooks:
-            stack.callback(setattr, owner, name, getattr(owner, name))
-            setattr(owner, name, hook)
+    with _replaced(hooks):
         yield True
 
 
-def _memory_hooks(interpreter: Any, watcher: MemoryWatcher) -> list[tuple[Any, str, Any]]:
+def _memory_hooks(interpreter: Any, watcher: MemoryWatcher) -> list[Hook]:
     convert, handle = interpreter._implicit_cvt, interpreter.TensorHandle
     builder = interpreter.InterpreterBuilder
     load, store = builder.create_masked_load, builder.create_masked_store

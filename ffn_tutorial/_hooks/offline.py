@@ -62,11 +62,16 @@ def compile_only(name: str) -> Iterator[list[Any]]:
     def run(kernel: Any, *args: Any, grid: Any, warmup: bool, **options: Any) -> None:
         compiled.append(original(kernel, *args, grid=grid, warmup=True, **options))
 
-    triton.runtime.driver.set_active(_AbsentGpu(name))
+    try:
+        triton.runtime.driver.set_active(_AbsentGpu(name))
+    except AttributeError as error:
+        raise RuntimeError(f"Triton {triton.__version__} cannot compile without a GPU") from error
     arch = target.arch if isinstance(target.arch, int) else 0
     KNOWN_GPUS[torch.device("cpu")] = Gpu(arch, target.sms, target.shared_memory)
     triton.JITFunction.run, checks.CPU_CAN_LAUNCH = run, True
+    hip, torch.version.hip = torch.version.hip, "absent" if target.backend == "hip" else None
     try:
         yield compiled
     finally:
         triton.JITFunction.run, checks.CPU_CAN_LAUNCH = original, False
+        torch.version.hip = hip

@@ -23,7 +23,7 @@ _MOVED = {
     "act_and_mul_backward": "act_and_mul.backward",
     "ffn_one_token": "ffn.one_token",
     "matmul_hopper": "matmul.hopper",
-    "paths": "common.blocks",
+    "paths": "common.tiles",
     "rmsnorm_backward": "rmsnorm.backward",
     "tiles": "common.tiles",
 }

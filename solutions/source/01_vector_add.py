@@ -426,9 +426,7 @@ ft.course.measure(
 # This is the package's version, `ft.vector_add`.
 
 # %%
-from ffn_tutorial.kernels import vector_add as finished
-
-ft.course.show_source(finished.vector_add_kernel, finished.vector_add)
+ft.course.show_source("vector_add")
 
 # %% [markdown]
 # It is your kernel, with the care that a library needs.
@@ -439,8 +437,8 @@ ft.course.show_source(finished.vector_add_kernel, finished.vector_add)
 #   terms, so the package does it everywhere.
 # - **`.contiguous()`.** A view such as `x[::2]` has gaps between its elements, so `x_ptr + offs`
 #   would read the wrong ones. This copies such a view first. Lesson 02 shows how to avoid the copy.
-# - **Checks.** Wrong shapes raise an error before the launch, empty tensors launch nothing, and the
-#   kernel runs on the GPU that holds `x`.
+# - **Edge cases.** Empty tensors launch nothing, and the kernel runs on the GPU that holds `x`.
+#   `ft.vector_add` checks the shapes and dtypes before it calls this launcher.
 # - **`num_warps=8`** sets how many threads share a block. Lesson 03 comes back to it.
 #
 # ## Recap

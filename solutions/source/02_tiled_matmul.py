@@ -540,9 +540,7 @@ ft.course.measure(
 # offsets, the pointers, the loop and the store.
 
 # %%
-from ffn_tutorial.kernels import matmul as finished
-
-ft.course.show_source(finished.matmul_kernel)
+ft.course.show_source("matmul")
 
 # %% [markdown]
 # What it adds:

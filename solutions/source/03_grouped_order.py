@@ -22,7 +22,6 @@ from functools import partial
 import torch
 import triton
 import triton.language as tl
-
 from ffn_tutorial.kernels.tiles import grouped_tile
 
 # %% [markdown]
@@ -520,15 +519,13 @@ ft.course.show_source(grouped_tile)
 # It does not use `@triton.autotune`. A library is called with shapes that its author never saw,
 # often while someone waits. So the package has a short table of tiles, largest first, and a rule:
 # take the first that fits in shared memory, makes enough tiles to keep the GPU busy, and is not
-# mostly empty. `gpu.sms` is the number of SMs. Skip the first `if`, which serves the interpreter.
+# mostly empty. `gpu.sms` is the number of SMs.
 #
 # A rule can miss the very best config. In return no call ever stalls on a search, and the same
 # input always gets the same kernel. Use the tuner to explore, and write down what you learn.
 
 # %%
-from ffn_tutorial.kernels.paths import portable_tile
-
-ft.course.show_source(portable_tile)
+ft.course.show_source("matmul/tile")
 
 # %% [markdown]
 # ## Recap

@@ -430,9 +430,7 @@ ft.course.measure(
 # - A **residual** is an $(M, N)$ tensor that is added last. Lesson 07 puts it to use.
 
 # %%
-from ffn_tutorial.kernels.matmul import matmul_kernel
-
-ft.course.show_source(matmul_kernel)
+ft.course.show_source("matmul")
 
 # %% [markdown]
 # Any helper will do as the activation, your `tanh_gelu` included. Here is one that the package has

@@ -511,9 +511,7 @@ ft.course.measure(
 # the `if` is compiled.
 
 # %%
-from ffn_tutorial.kernels import rmsnorm as packaged
-
-ft.course.show_source(packaged.rmsnorm_kernel)
+ft.course.show_source("rmsnorm")
 
 # %% [markdown]
 # What it adds:

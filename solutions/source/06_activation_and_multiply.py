@@ -430,9 +430,7 @@ ft.course.check("any_act_and_mul", any_act_and_mul)
 # `ft.silu_and_mul`, `ft.gelu_and_mul` and `ft.gelu_tanh_and_mul` are all this one kernel:
 
 # %%
-from ffn_tutorial.kernels import act_and_mul as packaged
-
-ft.course.show_source(packaged.act_and_mul_kernel)
+ft.course.show_source("act_and_mul")
 
 # %% [markdown]
 # What it adds to yours:

@@ -25,10 +25,10 @@ import torch
 import torch.nn.functional as F
 import triton
 import triton.language as tl
+from ffn_tutorial.kernels.tiles import grouped_tile
 from torch import Tensor
 
 from ffn_tutorial.course import pictures
-from ffn_tutorial.kernels.tiles import grouped_tile
 
 # %% [markdown]
 # ## The formula
@@ -639,9 +639,7 @@ ft.course.check("ffn_repaired", ffn_repaired)
 # portable gated product, the one that runs on any GPU:
 
 # %%
-from ffn_tutorial.kernels import ffn as packaged
-
-ft.course.show_source(packaged.gated_kernel)
+ft.course.show_source("ffn")
 
 # %% [markdown]
 # It is your kernel from exercise 3, with these additions:

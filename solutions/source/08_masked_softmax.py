@@ -575,25 +575,24 @@ ft.course.measure(
 #
 # ## The finished kernel
 #
-# `ft.softmax(input, mask=None, dim=-1, *, scale=1.0, causal=False)` is your exercises 2, 3 and 4 in
-# one kernel.
+# This is the package's portable kernel. It is your exercises 2 and 4 in one, with attention's
+# `scale`.
 
 # %%
-from ffn_tutorial.kernels.softmax import softmax_kernel
-
-ft.course.show_source(softmax_kernel)
+ft.course.show_source("softmax")
 
 # %% [markdown]
-# You will recognise both branches. The helpers that it calls load a chunk with its masks applied,
-# and guard the subtraction against −∞. What it adds:
+# What it adds to yours:
 #
 # - `WHOLE_ROW` is a compile-time choice, so a row that fits in a block is read only once.
-# - A program takes several rows when they are short.
-# - It takes any `dim`, any strides, a bool mask (`True` keeps) and attention's `scale`. A mask of
-#   shape `(batch, 1, T, T)` is shared by the heads through a stride of 0.
-# - `MULTIPLE` tells the compiler that every row starts at a multiple of 2, 4 or 8 elements, so that
-#   a thread can load several at once. Lesson 09 shows how to see that in the compiled code.
-# - With `causal=True` it does not load the future, which is nearly half of the scores.
+# - A `stride_mask` of 0 shares one row of the mask among all the rows, with no copy.
+# - The GPU has an instruction for $2^x$ and none for $e^x$, so it computes $2^{x \log_2 e}$.
+# - The second pass runs backwards, to begin with the chunks that are likeliest to be in the cache.
+#
+# `ft.softmax(input, mask=None, dim=-1, *, scale=1.0, causal=False)` launches this kernel for long,
+# contiguous rows. A second kernel takes the same steps through any strides. It serves any `dim`, a
+# bool mask (`True` keeps), a mask that the heads share, and your exercise 3: with `causal=True` it
+# does not load the future, which is nearly half of the scores.
 
 # %%
 left_padding = torch.tensor([False, True, True, True], device=DEVICE)

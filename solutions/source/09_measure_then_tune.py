@@ -28,9 +28,8 @@ import torch
 import torch.nn.functional as F
 import triton
 import triton.language as tl
-from triton.tools.tensor_descriptor import TensorDescriptor
-
 from ffn_tutorial.kernels.tiles import grouped_tile
+from triton.tools.tensor_descriptor import TensorDescriptor
 
 # %% [markdown]
 # ## Honest timing
@@ -529,9 +528,7 @@ for (_, before), (name, after) in pairwise(times):
 #   That saves about a microsecond, but long products measured slower with it, so they go without.
 
 # %%
-from ffn_tutorial.kernels.matmul_hopper import hopper_matmul_kernel, product_tiles
-
-ft.course.show_source(product_tiles, hopper_matmul_kernel)
+ft.course.show_source("matmul/hopper")
 
 # %% [markdown]
 # ## One token
@@ -682,9 +679,7 @@ ft.course.pictures.roofline(ceilings, token, tokens)
 # not be read twice.
 
 # %%
-from ffn_tutorial.kernels.ffn_one_token import load_columns, one_token_gated_kernel
-
-ft.course.show_source(load_columns, one_token_gated_kernel)
+ft.course.show_source("ffn/one_token")
 
 # %% [markdown]
 # ## Recap

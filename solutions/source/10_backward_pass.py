@@ -620,24 +620,25 @@ print("r treated as a constant:", gradients_match(with_constant_r))
 # Every `ft` op has a backward pass. This is RMSNorm's.
 
 # %%
-from ffn_tutorial.kernels.rmsnorm_backward import rmsnorm_backward_kernel
-
-ft.course.show_source(rmsnorm_backward_kernel)
+ft.course.show_source("rmsnorm/backward")
 
 # %% [markdown]
 # It calls the incoming gradient `dy`. Your two kernels each read `x` and `grad`, and this one reads
 # them once for both gradients. That is possible because of the third cure: a program owns whole
 # rows, which `dx` needs, and keeps a partial sum of `dw` for a second launch to add up. With the
-# whole row at hand, it recomputes $r$ and needs no `rstd`. You can read past `sums_ptr`, which is
-# for rows wider than a block, and `skip_ptr`, which is for the residual of lesson 07. `STAGES` lets
-# the next rows load while these are worked on, as lesson 09's stages did for the K loop.
+# whole row at hand, it recomputes $r$ and needs no `rstd`. It adds three things:
+#
+# - A row too wide for a block is split among programs, so none of them can sum it. A launch before
+#   this one leaves the row's two sums in `sums_ptr`.
+# - In lesson 07's block `x` has a second use, as the residual, and so a second gradient. Adding it
+#   here, from `skip_ptr`, saves a launch.
+# - `STAGES` lets the next rows load while these are worked on, as lesson 09's stages did for the K
+#   loop.
 #
 # SwiGLU's takes the activation and its derivative as compile-time arguments, as in lesson 06.
 
 # %%
-from ffn_tutorial.kernels.act_and_mul_backward import act_and_mul_backward_kernel
-
-ft.course.show_source(act_and_mul_backward_kernel)
+ft.course.show_source("act_and_mul/backward")
 
 # %% [markdown]
 # Its last line recomputes the forward result. The feed-forward block needs that for the gradient of

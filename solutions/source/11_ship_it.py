@@ -584,23 +584,24 @@ with tempfile.TemporaryDirectory() as folder:
 #
 # | Option | What it adds |
 # |---|---|
-# | `--backward` | the gradient kernels, wired into autograd as in lesson 10 |
+# | `--backward` | the gradient kernels, autocast, and a custom op like yours of exercise 2, for `torch.compile` |
 # | `--tuned` | the Hopper and few-token kernels of lesson 09, for the ops that have them |
 #
-# `ffn-tutorial export --help` lists the ops. For `torch.compile`, wrap the function as you did in
-# exercise 2.
+# `ffn-tutorial export --help` lists the ops. Name several, and they share one file.
 #
 # ## The finished code
 #
-# This is the public `ft.rmsnorm`. It is the last two lessons in a few lines.
+# This is the public `ft.rmsnorm`, and the two halves of its gradient. It is the last two lessons in a
+# few lines.
 
 # %%
-ft.course.show_source(ft.rmsnorm)
+ft.course.show_source("rmsnorm/op")
 
 # %% [markdown]
-# It takes the lightest route that is right: the custom op while it is being traced, an
-# `autograd.Function` when a gradient is needed, and otherwise the bare launcher. Before that it
-# follows `torch.autocast`, which changes the dtypes of PyTorch's own ops and knows nothing of ours.
+# First it follows `torch.autocast`, which changes the dtypes of PyTorch's own ops and knows nothing
+# of ours. Then `rmsnorm_op` takes the lightest route that is right: the custom op while it is being
+# traced, an `autograd.Function` when a gradient is needed, and otherwise the bare launcher. The first
+# two share `save_rmsnorm` and `rmsnorm_gradients`, so the gradient is written once.
 #
 # ## Recap
 #

@@ -7,11 +7,12 @@ import sys
 
 import pytest
 import torch
-from support import rand
+from support import DEVICE, DTYPES, rand
 
+import ffn_tutorial as ft
+from ffn_tutorial._catalogue import OPS
 from ffn_tutorial._cli import main
 from ffn_tutorial._cli.export import assemble
-from ffn_tutorial._cli.export.recipes import RECIPES
 
 VARIANTS = [(tuned, backward) for tuned in (False, True) for backward in (False, True)]
 # Runs each file as a script, in a Python where importing the package fails.
@@ -22,14 +23,14 @@ RUN_ALONE = (
 
 
 def export_variants(op, folder):
-    texts = dict.fromkeys(assemble(op, *variant) for variant in VARIANTS)
+    texts = dict.fromkeys(assemble([op], *variant) for variant in VARIANTS)
     paths = [folder / f"{op}_{number}.py" for number in range(len(texts))]
     for path, text in zip(paths, texts, strict=True):
         path.write_text(text)
     return paths
 
 
-@pytest.mark.parametrize("op", RECIPES)
+@pytest.mark.parametrize("op", OPS)
 def test_every_variant_passes_its_self_test(op, tmp_path):
     paths = export_variants(op, tmp_path)
     environment = dict(os.environ)
@@ -41,7 +42,7 @@ def test_every_variant_passes_its_self_test(op, tmp_path):
 
 
 def test_a_broken_kernel_fails_the_self_test(tmp_path):
-    text = assemble("vector_add", tuned=False, backward=False)
+    text = assemble(["vector_add"], tuned=False, backward=False)
     (tmp_path / "broken.py").write_text(text.replace("offs, x + y, mask", "offs, x - y, mask"))
     run = subprocess.run(
         [sys.executable, "broken.py"], cwd=tmp_path, capture_output=True, text=True
@@ -52,19 +53,22 @@ def test_a_broken_kernel_fails_the_self_test(tmp_path):
 @pytest.mark.skipif(importlib.util.find_spec("ruff") is None, reason="needs ruff")
 @pytest.mark.parametrize("rules", [[], ["--select", "E4,E7,E9,F,I,B,UP"]], ids=["default", "more"])
 def test_every_variant_passes_ruff(tmp_path, rules):
-    paths = [path for op in RECIPES for path in export_variants(op, tmp_path)]
+    paths = [path for op in OPS for path in export_variants(op, tmp_path)]
     command = [sys.executable, "-m", "ruff", "check", "--isolated", "--no-cache", *rules, *paths]
     run = subprocess.run(command, capture_output=True, text=True)
     assert run.returncode == 0, run.stdout
 
 
 def test_a_file_holds_only_what_it_needs():
-    portable = assemble("ffn", tuned=False, backward=False)
+    portable = assemble(["ffn"], tuned=False, backward=False)
     assert portable.startswith("# SPDX-License-Identifier: MIT")
     for absent in ("hopper", "one_token", "Descriptor", "backward_kernel", "softmax"):
         assert absent not in portable
-    assert "def hopper_gated_kernel" in assemble("ffn", tuned=True, backward=False)
-    assert "gelu" not in assemble("silu_and_mul", tuned=True, backward=True).split("self-test,")[0]
+    assert "def hopper_gated_kernel" in assemble(["ffn"], tuned=True, backward=False)
+    assert (
+        "gelu"
+        not in assemble(["silu_and_mul"], tuned=True, backward=True).split("The self-test")[0]
+    )
 
 
 def test_no_overwriting_and_no_dropped_gradient(tmp_path, capsys):
@@ -87,8 +91,60 @@ def test_missing_folders_are_made(tmp_path):
     assert path.read_text() == assemble("rmsnorm", tuned=False, backward=False)
 
 
-@pytest.mark.parametrize("op", RECIPES)
+@pytest.mark.parametrize("op", OPS)
 def test_it_says_when_there_is_no_tuned_path(op, tmp_path, capsys):
     assert main(["export", op, "--tuned", "-o", str(tmp_path / "x.py")]) == 0
     said = "has no tuned path" in capsys.readouterr().out
     assert said == (op not in ("matmul", "softmax", "ffn"))
+
+
+def imported(path):
+    spec = importlib.util.spec_from_file_location(path.stem, path)
+    module = importlib.util.module_from_spec(spec)
+    spec.loader.exec_module(module)
+    return module
+
+
+@pytest.mark.parametrize(("op", "most"), [("rmsnorm", 180), ("softmax", 350), ("ffn", 535)])
+def test_a_plain_export_is_short_and_starts_with_its_kernel(op, most):
+    text = assemble([op], tuned=False, backward=False)
+    assert len(text.splitlines()) <= most
+    assert text.index("\ndef ") == text.index("\ndef ", text.index("@triton.jit"))
+    assert text.index(f"def {op}(") < text.index("def check_")
+    assert "triton.runtime" not in text and "fastest_of" not in text
+
+
+def test_several_ops_share_a_file(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    assert main(["export", "rmsnorm", "silu_and_mul", "rmsnorm", "ffn"]) == 0
+    path = tmp_path / "triton_rmsnorm_silu_and_mul_ffn.py"
+    assert path.read_text().count("def rmsnorm_kernel(") == 1
+    run = subprocess.run([sys.executable, path], capture_output=True, text=True)
+    assert "rmsnorm, silu_and_mul, ffn: self-test passed" in run.stdout, run.stderr
+    module, x = imported(path), rand(3, 8)
+    negated = torch.complex(x, -x).conj().imag
+    torch.testing.assert_close(module.rmsnorm(negated, x[0]), ft.rmsnorm(x, x[0]))
+    assert module.silu_and_mul(negated, x[:, :4].clone()).allclose(ft.silu_and_mul(x))
+
+
+@pytest.mark.parametrize("op", OPS)
+def test_a_training_step_under_autocast_and_compile(op, tmp_path):
+    ft.course.setup()  # on the CPU, bf16 then rounds as the package's does
+    path = tmp_path / f"trains-{op}.py"
+    path.write_text(assemble([op], tuned=True, backward=True))
+    function = getattr(imported(path), op)
+    args = eval(OPS[op].examples[0], {"rand": rand})
+    leaves = [x.requires_grad_() for x in args if torch.is_tensor(x)]
+    torch.compiler.reset()
+    backend = "inductor" if DEVICE.type == "cuda" else "aot_eager"
+
+    def step(function):
+        with torch.autocast(DEVICE.type, DTYPES[-1]):
+            out = function(*args)
+        return out, *torch.autograd.grad(out, leaves, out.detach())
+
+    expected = step(getattr(ft, op))
+    torch.testing.assert_close(step(function), expected)
+    torch.testing.assert_close(
+        step(torch.compile(function, fullgraph=True, backend=backend)), expected
+    )

@@ -252,6 +252,6 @@ def first_rows_kernel(out_ptr, n_rows):
 
 
 def test_a_mask_may_be_a_comparison_of_scalars():
-    out = ft.vector_add(*torch.zeros(2, 3, 4, device=DEVICE))  # an op has set the interpreter up
+    out = torch.zeros(3, 4, device=ft.course.setup())
     first_rows_kernel[(3,)](out, 2)
     assert out.tolist() == [[2, 1, 1, 1], [2, 1, 1, 1], [0, 0, 0, 0]]

@@ -47,7 +47,7 @@ def test_token_counts_compile_no_more_kernels_than_documented():
 def test_eps_stays_fp32_under_compile():
     """torch.compile hands a copied kernel its floats as fp64, which would make its work fp64."""
     kernels = ["rmsnorm", "rmsnorm_backward", "hopper_norm", "one_token_gated"]
-    kernels += ["softmax", "split_softmax", "softmax_backward"]
+    kernels += ["softmax", "row_softmax", "split_softmax", "softmax_backward"]
     assert probe("fp64_arithmetic") == {f"{name}_kernel": 0 for name in kernels}
 
 

@@ -6,11 +6,12 @@ import weakref
 
 import pytest
 import torch
+import triton
 from support import DEVICE, DTYPES, assert_close, check_gradients, check_op, ffn_inputs, rand, widen
 
 import ffn_tutorial as ft
-from ffn_tutorial.kernels.common import blocks as paths
-from ffn_tutorial.kernels.common.device import Gpu
+from ffn_tutorial.kernels.common import tiles as paths
+from ffn_tutorial.kernels.common.device import Gpu, describe_gpu
 from ffn_tutorial.kernels.ffn import hopper as block_hopper
 from ffn_tutorial.kernels.ffn import hopper_gated as ffn_hopper
 from ffn_tutorial.kernels.matmul import hopper as matmul_hopper
@@ -72,8 +73,8 @@ def test_every_hopper_tile_with_a_tail(as_gpu, monkeypatch, tile, layout):
 def test_every_hopper_tile_with_k_split(as_gpu, monkeypatch, tile, layout):
     as_gpu(90, sms=12)
     tokens, split = {
-        "transposed": (tile.m + 7, plans.Split(tile, parts=3, programs=11, stretch=1)),
-        "contiguous": (tile.m - 5, plans.Split(tile, parts=2, programs=4, stretch=2)),
+        "transposed": (tile.m + 7, plans.Split(tile, parts=3, programs=11, part_steps=1)),
+        "contiguous": (tile.m - 5, plans.Split(tile, parts=2, programs=4, part_steps=2)),
     }[layout]
     monkeypatch.setattr(block_hopper, "split_plan", lambda *shape: split)
     inputs = ffn_inputs((tokens, tile.n + 8), 3 * tile.k + 40, HALF, weights=layout)
@@ -101,10 +102,10 @@ def test_k_is_split_only_when_tiles_are_few():
 @pytest.mark.parametrize("K", [8, 520, 1536, 18944])
 def test_every_part_of_a_split_has_programs_and_steps(K):
     for M, N in itertools.product(range(2, 1300, 37), (72, 896, 3584)):
-        for _, (tile, parts, programs, stretch) in plans.timed_splits(H100, M, N, K):
+        for _, (tile, parts, programs, part_steps) in plans.timed_splits(H100, M, N, K):
             tiles = -(-M // tile.m) * -(-N // tile.n)
             assert tiles * (parts - 1) < programs <= min(tiles * parts, H100.sms)
-            assert 0 < stretch * (parts - 1) * tile.k < K
+            assert 0 < part_steps * (parts - 1) * tile.k < K
 
 
 def test_a_strided_input_keeps_the_hopper_products(as_gpu):
@@ -180,6 +181,18 @@ def test_softmax_of_a_few_wide_rows(as_gpu, sms):
     assert check_op("softmax", x[0].T, None, 0, terms=36001, causal=True) == expected
 
 
+@pytest.mark.parametrize("dtype", DTYPES, ids=str)
+@pytest.mark.parametrize("width", [528, 4096, 36000])
+@pytest.mark.parametrize("mask_shape", [None, (1,), (2, 3)], ids=str)
+def test_softmax_of_contiguous_rows(as_gpu, dtype, width, mask_shape):
+    as_gpu(90, sms=1)
+    x, mask = rand(2, 3, width, dtype=dtype), mask_shape and rand(*mask_shape, width)
+    x[0, 0], x[0, 1, :-9] = -torch.inf, -torch.inf
+    assert check_op("softmax", x, mask, terms=width, scale=3.0) == ["row_softmax_kernel"]
+    for other in (rand(3, width), rand(2, 3, 1), rand(width) > 0, rand(width, layout="stepped")):
+        assert check_op("softmax", x, other, terms=width) == ["softmax_kernel"]
+
+
 @pytest.mark.parametrize("why", ["unaligned", "odd width", "fp32", "not sm_90"])
 def test_falling_to_the_portable_kernels(as_gpu, why):
     as_gpu(80 if why == "not sm_90" else 90, sms=4, shared_memory=101376)
@@ -232,7 +245,7 @@ def test_a_t4_gets_a_tile_that_fits():
 
 def test_a_short_last_round_is_cut_into_half_tiles():
     plan = plans.hopper_plan(H100, 512, 14336, 4096, stacked=2)
-    assert (plan.tile[:2], plan.rounds, plan.wide_n) == ((128, 256), 3, 99 * 128)
+    assert (plan.tile[:2], plan.waves, plan.wide_n) == ((128, 256), 3, 99 * 128)
     assert plans.hopper_plan(H100, 4096, 4096, 4096).wide_n == 4096
 
 
@@ -278,10 +291,17 @@ def test_every_op_on_a_side_stream_and_in_a_graph():
 @pytest.mark.hopper
 @pytest.mark.parametrize("enable_pdl", [True, False])
 def test_enable_pdl_changes_the_launch(monkeypatch, enable_pdl):
-    from ffn_tutorial.kernels.act_and_mul import act_and_mul_kernel
+    from ffn_tutorial.kernels.act_and_mul.portable import act_and_mul_kernel
 
     ran, run = [], act_and_mul_kernel.run
     monkeypatch.setattr(act_and_mul_kernel, "run", lambda *a, **k: ran.append(run(*a, **k)))
     ft.silu_and_mul(torch.randn(4, 64, device=DEVICE), enable_pdl=enable_pdl)
     assert ran[0].metadata.launch_pdl == enable_pdl
     assert ("griddepcontrol.wait" in ran[0].asm["ptx"]) == enable_pdl
+
+
+@pytest.mark.gpu
+def test_the_gpu_is_described_as_triton_sees_it():
+    limits = triton.runtime.driver.active.utils.get_device_properties(0)
+    gpu = describe_gpu(torch.device("cuda", 0))
+    assert gpu[1:] == (limits["multiprocessor_count"], limits["max_shared_mem"])

@@ -21,7 +21,11 @@ BAD = [
         TypeError,
         "y must have dtype torch.float32, got torch.float16",
     ),
-    (lambda: ft.vector_add(x.double(), x), TypeError, "x must be float32.*got torch.float64"),
+    (
+        lambda: ft.vector_add(x.double(), x),
+        TypeError,
+        "x must have dtype torch.float32 or.*got torch.float64",
+    ),
     (lambda: ft.vector_add(x, x.to("meta")), ValueError, "y must be on .*, got meta"),
     (lambda: ft.vector_add(x.to("meta"), x), ValueError, "x must be on .*, got meta"),
     (lambda: ft.vector_add(x, x.to_sparse()), TypeError, "y must be a dense tensor"),
@@ -69,4 +73,7 @@ def test_cpu_tensors_without_the_interpreter():
     run = subprocess.run(
         [sys.executable, "-c", code], env=environment, capture_output=True, text=True
     )
-    assert "ValueError: input is on the CPU" in run.stderr and "TRITON_INTERPRET=1" in run.stderr
+    assert (
+        "ValueError: input must be on a GPU, got cpu" in run.stderr
+        and "TRITON_INTERPRET=1" in run.stderr
+    )

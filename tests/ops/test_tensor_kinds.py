@@ -7,7 +7,7 @@ import sys
 import pytest
 import torch
 from support import DEVICE, assert_close, rand, widen
-from test_training import OPS, arguments, every_op, tracked
+from test_training import NONLINEAR, arguments, every_op, tracked
 from torch.fx.experimental.proxy_tensor import make_fx
 from torch.utils.flop_counter import FlopCounterMode
 
@@ -135,7 +135,7 @@ def test_functional_derivatives_are_refused(op, transform):
         transform(lambda x: ours(x, *rest).sum())(x)
 
 
-@pytest.mark.parametrize("op", OPS[1:])
+@pytest.mark.parametrize("op", NONLINEAR)
 def test_batched_gradients_are_refused(op):
     ours, _, tensors = as_function(op)
     out = ours(*tracked(tensors))
@@ -175,14 +175,15 @@ def test_a_plain_subclass(op):
 DTENSORS = """
 import os, sys, pytest, torch.distributed as dist
 from torch.distributed.tensor import DTensor, init_device_mesh
-from test_tensor_kinds import DEVICE, OPS, as_function
+from test_tensor_kinds import DEVICE, as_function
+from ffn_tutorial._catalogue import OPS
 os.environ["GLOO_SOCKET_IFNAME"] = "lo"
 dist.init_process_group("gloo", "file://" + sys.argv[1], rank=0, world_size=1)
 mesh = init_device_mesh(DEVICE.type, (1,))
 for op in OPS:
     ours, _, xs = as_function(op)
     for i, x in enumerate(xs):
-        with pytest.raises(TypeError, match="got a DTensor.*to_local"):
+        with pytest.raises(TypeError, match="is a DTensor.*to_local"):
             ours(*xs[:i], DTensor.from_local(x, mesh), *xs[i + 1 :])
 dist.destroy_process_group()
 """

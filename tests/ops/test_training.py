@@ -1,6 +1,7 @@
 """Gradients in the company of the rest of PyTorch: compile, autocast, checkpointing and DDP."""
 
 import copy
+import inspect
 import subprocess
 import sys
 from pathlib import Path
@@ -12,27 +13,24 @@ from support import DEVICE, DTYPES, assert_close, check_gradients, ffn_inputs, r
 from torch.utils.checkpoint import checkpoint
 
 import ffn_tutorial as ft
+from ffn_tutorial._catalogue import OPS
 
 HALF = DTYPES[-1]
 
 
-def arguments(op, tokens=6):
-    x, w, gate, up, down = ffn_inputs((2, tokens, 16), 24)
-    return {
-        "vector_add": (x, rand(*x.shape)),
-        "matmul": (x, gate, rand(24), "gelu", rand(2, tokens, 24)),
-        "rmsnorm": (x, w, 1e-6),
-        "silu_and_mul": (x,),
-        "softmax": (x, rand(tokens, 16), -1),
-        "ffn": (x, w, gate, up, down, 1e-6, "silu"),
-    }[op]
+def arguments(op, tokens=5):
+    """The catalogue's plainest example, with `tokens` rows in place of 5, and the op's defaults."""
+    args = eval(OPS[op].examples[0].replace("5, ", f"{tokens}, "), {"rand": rand})
+    bound = inspect.signature(getattr(ft, op)).bind(*args)
+    bound.apply_defaults()
+    return args if OPS[op].activation else bound.args
 
 
 def tracked(args):
     return [x.requires_grad_() if torch.is_tensor(x) else x for x in args]
 
 
-OPS = ["vector_add", "matmul", "rmsnorm", "silu_and_mul", "softmax", "ffn"]
+NONLINEAR = [op for op in OPS if op != "vector_add"]
 every_op = pytest.mark.parametrize("op", OPS)
 
 
@@ -83,7 +81,7 @@ def test_the_output_can_be_changed_in_place(op):
     assert getattr(ft, op)(*args).add_(1).requires_grad
 
 
-@pytest.mark.parametrize("op", OPS[1:])
+@pytest.mark.parametrize("op", NONLINEAR)
 def test_second_and_forward_derivatives_are_refused(op):
     x, *rest = arguments(op)
     with torch.autograd.forward_ad.dual_level(), pytest.raises(NotImplementedError, match="jvp"):
@@ -119,12 +117,11 @@ def test_the_block_saves_less_than_eager():
 def test_opcheck(case):
     op = case.partition(",")[0]
     args = tracked(arguments(op))
-    args += {"silu_and_mul": ["silu", None], "softmax": [0.5, True], "ffn": [op == case]}.get(
-        op, []
-    )
+    folder, activation = OPS[op].folder, OPS[op].activation
+    rest = {"act_and_mul": [activation, None], "softmax": [0.5, True], "ffn": [op == case]}
     getattr(ft, op)  # loading the ops registers them
     results = torch.library.opcheck(
-        getattr(torch.ops.ffn_tutorial, op.replace("silu", "act")), args
+        getattr(torch.ops.ffn_tutorial, folder), args + rest.get(folder, [])
     )
     assert set(results.values()) == {"SUCCESS"}
 
@@ -149,13 +146,12 @@ def test_compiling_is_the_first_use():
     assert subprocess.run([sys.executable, "-c", code]).returncode == 0
 
 
+# PyTorch's own op, where autocast treats it differently from the reference's formula.
 MATCHING = {
     "vector_add": torch.add,
     "matmul": lambda a, b, bias, _, residual: F.gelu(F.linear(a, b.T, bias)) + residual,
     "rmsnorm": lambda x, w, eps: F.rms_norm(x, w.shape, w, eps),
-    "silu_and_mul": ft.reference.silu_and_mul,
     "softmax": lambda x, mask, dim: (x + mask).softmax(dim),
-    "ffn": ft.reference.ffn,
 }
 
 
@@ -165,7 +161,7 @@ def test_autocast(op, dtype):
     args = tracked([x.to(dtype) if torch.is_tensor(x) else x for x in arguments(op)])
     wide = tracked([widen(x) for x in args])
     with torch.autocast(DEVICE.type, HALF):
-        got, theirs = getattr(ft, op)(*args), MATCHING[op](*args)
+        got, theirs = getattr(ft, op)(*args), MATCHING.get(op, getattr(ft.reference, op))(*args)
     # PyTorch's norm would turn a half-precision residual stream into fp32 on some devices only.
     assert got.dtype == (dtype if op == "ffn" else theirs.dtype)
     expected, dy = getattr(ft.reference, op)(*wide), torch.randn_like(got).to(HALF)

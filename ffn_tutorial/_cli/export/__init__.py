@@ -1,93 +1,111 @@
-"""Writing one op as a file of its own, assembled from the package's source so that it cannot drift."""
+"""Writing ops as a file of their own, assembled from the package's source so that it cannot drift."""
 
 import ast
-import itertools
 import sys
+import textwrap
+from collections.abc import Sequence
 from pathlib import Path
 
 from ... import __version__
+from ..._catalogue import OPS
 from ..._machine.output import write_output
-from . import recipes
-from .extract import Definition, Library, rename
+from . import self_test, templates
+from .extract import Definition, Library
+from .order import arrange, join
 
 _PACKAGE = Path(__file__).parents[2]
-_TUNED_FILES = ("_hopper.py", "_one_token.py", "_few_rows.py")
+SOURCES = [*sorted(_PACKAGE.glob("kernels/**/*.py")), *sorted(_PACKAGE.glob("_ops/[!_]*.py"))]
+# An exported file takes the plain route where the package has a lighter one.
+_PLAIN_ROUTES = {
+    "define_op": "register_op",
+    "activation_key": "register_activation",
+    "CPU_CAN_LAUNCH": "INTERPRETED.value",
+}
+# A plain one also does without the package's savings of a few microseconds.
+_PLAIN_HELPERS = {
+    "cdiv": "triton.cdiv",
+    "next_power_of_2": "triton.next_power_of_2",
+    "choose_tile": "portable_tile",
+}
 
 
-def _signature(op: str) -> str:
-    """The public function's `def` and docstring."""
-    text = Library([_PACKAGE / "_ops" / "__init__.py"]).definitions[op].text
-    docstring = ast.parse(text).body[0].body[0]  # type: ignore[attr-defined]
-    return "\n".join(text.splitlines()[: docstring.end_lineno])
-
-
-def _entry(op: str, recipe: recipes.Recipe, backward: bool) -> str:
-    with_gradient = f"        return {recipe.function}" if backward else recipes.REFUSAL
-    if backward and recipe.activation:
-        with_gradient = recipes.NO_OUT + with_gradient
-    fields = recipe._asdict() | {"signature": _signature(op), "with_gradient": with_gradient}
-    return recipes.ENTRY.format(**fields)
-
-
-def _self_test(op: str, recipe: recipes.Recipe, backward: bool, library: Library) -> str:
-    reference = Library([_PACKAGE / "reference.py"])
-    names = {name: f"reference_{name.strip('_').lower()}" for name in reference.definitions}
-    names["_Activation"] = "ReferenceActivation"
-    parts = [rename(definition.text, names) for definition in reference.needed_by(op)]
-    interpreter = Library([_PACKAGE / "_interpreter.py"])
-    parts.append(interpreter.definitions["_index_with_item"].text)
-    library.imports |= reference.imports | interpreter.imports | {"os": (None, "os")}
-    test = recipes.SELF_TEST.format(
-        op=op,
-        examples="\n".join(f"        {example}," for example in recipe.examples),
-        track=".requires_grad_()" * backward,
-        compare=(recipes.COMPARE_GRADIENTS if backward else recipes.COMPARE).format(op=op),
+def _table_of_paths(definition: Definition) -> ast.Call | None:
+    value = getattr(definition.node, "value", None)
+    return (
+        value if isinstance(value, ast.Call) and ast.unparse(value.func) == "fastest_of" else None
     )
-    banner = "# ---- The self-test, against PyTorch in float64. Nothing above needs it."
-    return "\n\n\n".join([banner, *parts, test])
 
 
-def _sections(definitions: list[Definition], library: Library) -> str:
-    sections = []
-    for file, group in itertools.groupby(definitions, key=lambda definition: definition.file):
-        comment = "\n".join(f"# {line}".rstrip() for line in library.docstrings[file].splitlines())
-        sections += [comment.replace("# ", "# ---- ", 1), *(d.text for d in group)]
-    return "\n\n\n".join(sections)
+def _take_last_paths(library: Library, everywhere: bool) -> None:
+    """Replace a table of paths by its last row: everywhere, or only where that is its only row."""
+    chosen = {}
+    for name, definition in library.definitions.items():
+        table = _table_of_paths(definition)
+        if table and (everywhere or not table.args):
+            chosen[name] = ast.unparse(table.keywords[0].value)
+    library.rename_everywhere(chosen)
 
 
-def assemble(op: str, tuned: bool, backward: bool) -> str:
-    recipe = recipes.RECIPES[op]
-    kernels = _PACKAGE / "kernels"
-    library = Library([*sorted(kernels.glob("*.py")), _PACKAGE / "_ops" / "autograd.py"])
-    if not tuned:
-        found = library.definitions.items()
-        library.drop_branches_using([n for n, d in found if d.file.name.endswith(_TUNED_FILES)])
-    if name := recipe.activation:
-        library.rewrite("ACTIVATIONS", f'ACTIVATIONS = {{"{name}": {name}}}')
-        library.rewrite("DERIVATIVES", f'DERIVATIVES = {{"{name}": {name}_derivative}}')
+def _write_for_inference(library: Library, op: str) -> None:
+    """Keep the public function's `def` and docstring, and give it the catalogue's body."""
+    definition = library.definitions[op]
+    docstring = definition.node.body[0]  # type: ignore[attr-defined]
+    head = definition.text.splitlines()[: docstring.end_lineno]
+    library.rewrite(op, "\n".join([*head, *(f"    {line}" for line in OPS[op].inference)]))
 
-    roots = f"{recipe.launcher}, INTERPRETED" + f", {recipe.function}" * backward
-    lifted = _sections(library.needed_by(roots), library)
-    lifted = rename(lifted, {recipe.launcher: f"{recipe.launcher}_forward"})
-    entry = "# ---- The function to call.\n\n\n" + _entry(op, recipe, backward)
-    body = "\n\n\n".join([lifted, entry, _self_test(op, recipe, backward, library)])
-    header = recipes.HEADER.format(
-        op=op,
-        formula=library.docstrings[kernels / f"{recipe.launcher}.py"].splitlines()[0],
-        command=f"ffn-tutorial export {op}" + " --tuned" * tuned + " --backward" * backward,
-        version=__version__,
+
+def _keep_only_activations(library: Library, names: Sequence[str]) -> None:
+    for table, suffix in (("ACTIVATIONS", ""), ("DERIVATIVES", "_derivative")):
+        rows = ", ".join(f'"{name}": {name}{suffix}' for name in names)
+        library.rewrite(table, f"{table} = {{{rows}}}")
+
+
+def _library(ops: Sequence[str], tuned: bool, backward: bool) -> Library:
+    library = Library([*SOURCES, Path(__file__).with_name("stand_ins.py")])
+    library.rename_everywhere(_PLAIN_ROUTES | ({} if tuned else _PLAIN_HELPERS))
+    _take_last_paths(library, everywhere=not tuned)
+    for op in () if backward else ops:
+        _write_for_inference(library, op)
+    if not any("activation" in library.definitions[op].text.partition(")")[0] for op in ops):
+        _keep_only_activations(library, [name for op in ops if (name := OPS[op].activation)])
+    return library
+
+
+def _formula(op: str, library: Library) -> str:
+    folder = _PACKAGE / "kernels" / OPS[op].folder
+    file = folder / "__init__.py" if folder.is_dir() else folder.with_suffix(".py")
+    return library.docstrings[file].replace("activation(", f"{OPS[op].activation or 'activation'}(")
+
+
+def _notes(ops: Sequence[str], tuned: bool, backward: bool) -> str:
+    command = f"ffn-tutorial export {' '.join(ops)}" + " --tuned" * tuned + " --backward" * backward
+    notes = [templates.ABOUT.format(command=command, version=__version__)]
+    notes.append(templates.TRAINING_LIMITS if backward else templates.INFERENCE_LIMITS)
+    if backward and {"matmul", "ffn"} & set(ops):
+        notes.append(templates.OWN_ACTIVATION_LIMIT)
+    if backward and any(OPS[op].activation for op in ops):
+        notes.append(templates.OUT_LIMIT)
+    return textwrap.fill(" ".join(notes), 100, break_on_hyphens=False)
+
+
+def has_tuned_path(op: str) -> bool:
+    return any(map(_table_of_paths, _library([op], tuned=True, backward=False).needed_by([op])))
+
+
+def assemble(ops: Sequence[str], tuned: bool, backward: bool) -> str:
+    library = _library(ops, tuned, backward)
+    code = join(arrange(library.needed_by(ops), ops))
+    body = f"{code}\n\n\n{self_test.write(ops, backward, library)}"
+    header = templates.HEADER.format(
+        formulas="\n".join(f"{op}: {_formula(op, library)}" for op in ops),
+        notes=_notes(ops, tuned, backward),
         standard_imports=library.import_lines(f"os\n{body}", sys.stdlib_module_names),
         torch_imports=library.import_lines(body, ["torch"]),
         triton_imports=library.import_lines(body, ["triton"]),
     )
-    return f"{header}\n{body}\n"
+    gap = "\n\n" if body.startswith(("@", "def", "class")) else "\n"
+    return f"{header}{gap}{body}\n"
 
 
-def has_tuned_path(op: str) -> bool:
-    library = Library(sorted((_PACKAGE / "kernels").glob("*.py")))
-    needed = library.needed_by(recipes.RECIPES[op].launcher)
-    return any(definition.file.name.endswith(_TUNED_FILES) for definition in needed)
-
-
-def export(op: str, path: Path, tuned: bool, backward: bool, overwrite: bool) -> None:
-    write_output(path, assemble(op, tuned, backward), overwrite)
+def export(ops: Sequence[str], path: Path, tuned: bool, backward: bool, overwrite: bool) -> None:
+    write_output(path, assemble(ops, tuned, backward), overwrite)

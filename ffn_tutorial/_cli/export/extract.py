@@ -3,28 +3,33 @@
 import ast
 import io
 import tokenize
-from collections.abc import Collection, Iterable, Mapping
-from dataclasses import dataclass
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from pathlib import Path
+from typing import NamedTuple
 
 
-@dataclass(frozen=True)
-class Definition:
+class Definition(NamedTuple):
+    name: str
     file: Path
-    line: int
     text: str  # with its decorators and the comment above it
 
+    @property
+    def node(self) -> ast.stmt:
+        return ast.parse(self.text).body[0]
 
-def names_used(text: str) -> set[str]:
-    """The global names that a piece of code reads."""
-    used = set()
+
+def names_used(text: str) -> list[str]:
+    """The global names that a piece of code reads, in the order of their first use."""
+    used: list[str] = []
     for statement in ast.parse(text).body:
         nodes = list(ast.walk(statement))
         names = [node for node in nodes if isinstance(node, ast.Name)]
+        names.sort(key=lambda name: (name.lineno, name.col_offset))
         local = {node.arg for node in nodes if isinstance(node, ast.arg)}
+        local |= {node.name for node in nodes if isinstance(node, ast.FunctionDef)}
         local |= {name.id for name in names if isinstance(name.ctx, ast.Store)}
-        used |= {name.id for name in names} - local
-    return used
+        used += [name.id for name in names if name.id not in local]
+    return list(dict.fromkeys(used))
 
 
 def _defined_name(node: ast.stmt) -> str | None:
@@ -35,16 +40,16 @@ def _defined_name(node: ast.stmt) -> str | None:
 
 
 class Library:
-    """The top-level definitions of some files. No name may be defined twice among them."""
+    """The top-level definitions of some files. A name in a later file replaces an earlier one's."""
 
     def __init__(self, files: Iterable[Path]) -> None:
         self.definitions: dict[str, Definition] = {}
-        self.imports: dict[str, tuple[str | None, str]] = {}  # name: (from, what)
+        self.imports: dict[str, tuple[str, str]] = {}  # name: (from, what)
         self.docstrings: dict[Path, str] = {}
         for file in files:
-            self._read(file)
+            self.definitions |= {found.name: found for found in self.read(file)}
 
-    def _read(self, file: Path) -> None:
+    def read(self, file: Path) -> Iterator[Definition]:
         source = file.read_text(encoding="utf-8")
         tree, lines = ast.parse(source), source.splitlines()
         self.docstrings[file] = ast.get_docstring(tree) or ""
@@ -52,60 +57,45 @@ class Library:
             if isinstance(node, (ast.Import, ast.ImportFrom)) and not getattr(node, "level", 0):
                 for alias in node.names:
                     bound = alias.asname or alias.name.partition(".")[0]
-                    self.imports[bound] = (getattr(node, "module", None), ast.unparse(alias))
+                    self.imports[bound] = (getattr(node, "module", ""), ast.unparse(alias))
             elif name := _defined_name(node):
-                if name in self.definitions:
-                    raise RuntimeError(f"{name} is in {file} and in {self.definitions[name].file}")
                 start = min(n.lineno for n in [node, *getattr(node, "decorator_list", [])]) - 1
                 while lines[start - 1].startswith("#"):
                     start -= 1
-                text = "\n".join(lines[start : node.end_lineno])
-                self.definitions[name] = Definition(file, start, text)
+                yield Definition(name, file, "\n".join(lines[start : node.end_lineno]))
 
     def rewrite(self, name: str, text: str) -> None:
-        old = self.definitions[name]
-        self.definitions[name] = Definition(old.file, old.line, text)
+        self.definitions[name] = self.definitions[name]._replace(text=text)
 
-    def drop_branches_using(self, names: Collection[str]) -> None:
-        """Remove each `if` statement whose condition uses one of the names."""
+    def rename_everywhere(self, names: Mapping[str, str]) -> None:
+        """Make each use of an old name a use of the new one."""
         for name, definition in self.definitions.items():
-            lines = dict(enumerate(definition.text.splitlines(), start=1))
-            for node in ast.walk(ast.parse(definition.text)):
-                if isinstance(node, ast.If) and names_used(ast.unparse(node.test)) & set(names):
-                    for number in range(node.lineno, (node.end_lineno or 0) + 1):
-                        del lines[number]
-            self.rewrite(name, "\n".join(lines.values()))
+            if name not in names and any(old in definition.text for old in names):
+                self.rewrite(name, rename(definition.text, names))
 
-    def needed_by(self, text: str) -> list[Definition]:
-        """What `text` uses, directly or not: file by file, each after the files that it uses."""
+    def needed_by(self, names: Iterable[str]) -> list[Definition]:
+        """Those definitions and all that they use, each before what it uses."""
         found: dict[str, Definition] = {}
-        frontier = names_used(text)
-        while frontier := {n for n in frontier if n in self.definitions and n not in found}:
-            found |= {name: self.definitions[name] for name in frontier}
-            frontier = {used for name in frontier for used in names_used(found[name].text)}
 
-        order: list[Path] = []
+        def visit(name: str) -> None:
+            if name in self.definitions and name not in found:
+                found[name] = self.definitions[name]
+                for used in names_used(found[name].text):
+                    visit(used)
 
-        def place(file: Path) -> None:
-            uses = {n for d in found.values() if d.file == file for n in names_used(d.text)}
-            for other in sorted({found[n].file for n in uses if n in found} - {file, *order}):
-                place(other)
-            if file not in order:
-                order.append(file)
-
-        for file in sorted({definition.file for definition in found.values()}):
-            place(file)
-        return sorted(found.values(), key=lambda d: (order.index(d.file), d.line))
+        for name in names:
+            visit(name)
+        return list(found.values())
 
     def import_lines(self, text: str, packages: Collection[str]) -> str:
         """The imports from `packages` that `text` needs, in isort's order."""
-        wanted: dict[str | None, list[str]] = {}
-        for name in sorted(names_used(text) & self.imports.keys()):
+        wanted: dict[str, list[str]] = {}
+        for name in sorted(self.imports.keys() & names_used(text)):
             module, what = self.imports[name]
             if (module or what).partition(".")[0].partition(" ")[0] in packages:
                 wanted.setdefault(module, []).append(what)
-        lines = [f"import {what}" for what in sorted(wanted.pop(None, []))]
-        lines += [f"from {module} import {', '.join(wanted[module])}" for module in sorted(wanted)]  # type: ignore[type-var]
+        lines = [f"import {what}" for what in sorted(wanted.pop("", []))]
+        lines += [f"from {module} import {', '.join(wanted[module])}" for module in sorted(wanted)]
         return "\n".join(lines)
 
 

@@ -15,10 +15,16 @@ def act_and_mul_backward_kernel(
     dy_ptr, gate_ptr, up_ptr, dgate_ptr, dup_ptr, out_ptr, n_rows, d, stride,
     ACTIVATION: tl.constexpr, DERIVATIVE: tl.constexpr, ROWS: tl.constexpr, BLOCK: tl.constexpr,
 ):  # fmt: skip
-    pid, blocks_per_row = tl.program_id(0), tl.cdiv(d, BLOCK)
+    """Every tensor is (n_rows, d). dy and out are contiguous, and the rest have rows `stride` apart.
+
+    A program makes ROWS × BLOCK of each gradient.
+    """
+    pid = tl.program_id(0)
+    blocks_per_row = tl.cdiv(d, BLOCK)
     rows = (pid // blocks_per_row).to(tl.int64) * ROWS + tl.arange(0, ROWS)[:, None]
     cols = (pid % blocks_per_row).to(tl.int64) * BLOCK + tl.arange(0, BLOCK)[None, :]
-    offs, mask = rows * stride + cols, (rows < n_rows) & (cols < d)
+    offs = rows * stride + cols
+    mask = (rows < n_rows) & (cols < d)
 
     dy = tl.load(dy_ptr + rows * d + cols, mask=mask, other=0.0).to(tl.float32)
     gate = tl.load(gate_ptr + offs, mask=mask, other=0.0).to(tl.float32)
@@ -41,7 +47,8 @@ def launch_act_backward(
     out: Tensor | None = None,
 ) -> None:
     """dy and out are contiguous, and the rest share a row stride. Outputs may replace inputs."""
-    (n_rows, d), derivative = dy.shape, activation_derivative(activation)
+    n_rows, d = dy.shape
+    derivative = activation_derivative(activation)
     if dy.numel() > 0:
         block = elementwise_block(d)
         act_and_mul_backward_kernel[(cdiv(n_rows, block.rows) * cdiv(d, block.cols),)](
@@ -52,7 +59,8 @@ def launch_act_backward(
 
 
 def act_and_mul_backward(dy: Tensor, input: Tensor, activation: Activation) -> Tensor:
-    d, dinput = dy.shape[-1], input.new_empty(input.shape)
+    d = dy.shape[-1]
+    dinput = input.new_empty(input.shape)
     x, dx = as_rows(input.contiguous()), as_rows(dinput)
     with torch.cuda.device_of(x):
         halves_of_x, halves_of_dx = (x[:, :d], x[:, d:]), (dx[:, :d], dx[:, d:])

@@ -1,7 +1,6 @@
 """Activations and their derivatives. Each takes and returns a block of fp32 values."""
 
-import functools
-import inspect
+import math
 import typing
 from typing import Any
 
@@ -10,10 +9,18 @@ import triton.language as tl
 
 from .checks import INTERPRETED
 
+LOG2_E = tl.constexpr(math.log2(math.e))  # exp(x) is exp2(x * LOG2_E)
+SQRT_HALF = tl.constexpr(math.sqrt(0.5))
+NORMAL_PEAK = tl.constexpr(1 / math.sqrt(2 * math.pi))
+# GELU's tanh form is x * (1 + tanh(u)) / 2, which is x * sigmoid(2u), with 2u = LINEAR x + CUBIC x³.
+LINEAR = tl.constexpr(2 * math.sqrt(2 / math.pi))
+CUBIC = tl.constexpr(0.044715 * LINEAR.value)
+
 
 @triton.jit
 def inverse_of_one_plus_exp2(x):
-    total = 1 + tl.exp2(x)  # exp2 and NVIDIA's rcp are one instruction each; exp and / are several
+    """exp2 and NVIDIA's rcp are one instruction each, where exp and / are several."""
+    total = 1 + tl.exp2(x)
     if not INTERPRETED and tl.target_info.is_cuda():
         rcp: tl.constexpr = "rcp.approx.ftz.f32 $0, $1;"
         return tl.inline_asm_elementwise(rcp, "=f,f", [total], tl.float32, is_pure=True, pack=1)
@@ -23,7 +30,7 @@ def inverse_of_one_plus_exp2(x):
 
 @triton.jit
 def sigmoid(x):
-    return inverse_of_one_plus_exp2(x * -1.4426950408889634)  # log2(e)
+    return inverse_of_one_plus_exp2(x * -LOG2_E)
 
 
 @triton.jit
@@ -38,14 +45,14 @@ def silu(x):
 
 @triton.jit
 def gelu(x):
-    return 0.5 * x * (1 + tl.erf(x * 0.7071067811865476))  # 1 / sqrt(2)
+    return 0.5 * x * (1 + tl.erf(x * SQRT_HALF))
 
 
 @triton.jit
 def gelu_tanh(x):
-    # (1 + tanh(u)) / 2 is sigmoid(2u), and here u = sqrt(2 / pi) * (x + 0.044715 x^3).
-    # The constants hold sigmoid's factor of -log2(e) too, which saves a multiplication.
-    return x * inverse_of_one_plus_exp2(x * (-2.302208198144325 - 0.1029432395800235 * x * x))
+    # Folding sigmoid's factor into the constants saves a multiplication.
+    slope = x * (-LOG2_E * CUBIC) * x + (-LOG2_E * LINEAR)
+    return x * inverse_of_one_plus_exp2(x * slope)
 
 
 @triton.jit
@@ -61,14 +68,14 @@ def silu_derivative(x):
 
 @triton.jit
 def gelu_derivative(x):
-    density = 0.3989422804014327 * tl.exp(-0.5 * x * x)  # 1 / sqrt(2 pi)
-    return 0.5 * (1 + tl.erf(x * 0.7071067811865476)) + x * density
+    density = tl.exp(-0.5 * x * x) * NORMAL_PEAK
+    return 0.5 * (1 + tl.erf(x * SQRT_HALF)) + x * density
 
 
 @triton.jit
 def gelu_tanh_derivative(x):
-    s = sigmoid(x * (1.5957691216057308 + 0.07135481627260025 * x * x))
-    return s + x * s * (1 - s) * (1.5957691216057308 + 0.21406444881780073 * x * x)
+    s = sigmoid(x * (x * CUBIC * x + LINEAR))
+    return s + x * s * (1 - s) * (x * (CUBIC * 3) * x + LINEAR)
 
 
 # A name, a @triton.jit function, or a pair of them: the function and its derivative.
@@ -81,18 +88,6 @@ DERIVATIVES = {
     "silu": silu_derivative,
     "relu": relu_derivative,
 }
-
-
-@functools.cache
-def check_has_source(python_function: Any) -> None:
-    try:
-        inspect.getsource(python_function)
-    except OSError:
-        raise ValueError(
-            f"Triton compiles from source text, and activation {python_function.__name__!r} has "
-            "none: it was defined through exec() or at a plain prompt. Define it in a file or a "
-            "notebook cell, or give its source text to make_act_and_mul."
-        ) from None
 
 
 def activation_function(activation: Activation) -> Any:
@@ -108,7 +103,6 @@ def activation_function(activation: Activation) -> Any:
                 f"activation must be one of {', '.join(map(repr, ACTIVATIONS))}, a @triton.jit "
                 f"function, or a (function, derivative) pair of them, got {activation!r}"
             )
-        check_has_source(function.fn)
     return functions[0]
 
 

@@ -12,7 +12,10 @@ from .shapes import cdiv
 def column_sum_kernel(
     x_ptr, out_ptr, n_rows, n_cols, stride_m, stride_n, ROWS: tl.constexpr, BLOCK: tl.constexpr
 ):
-    # Each program adds up every num_programs(1)-th block of rows, into a row of its own.
+    """x is (n_rows, n_cols), and out has a row for each program along grid axis 1.
+
+    A program sums BLOCK columns over every num_programs(1)-th block of ROWS rows.
+    """
     cols = tl.program_id(0).to(tl.int64) * BLOCK + tl.arange(0, BLOCK)[None, :]
     part = tl.program_id(1).to(tl.int64)
     total = tl.zeros((ROWS, BLOCK), tl.float32)
@@ -29,7 +32,9 @@ def column_sum(x: Tensor, dtype: torch.dtype) -> Tensor:
     """Tall matrices take two launches. Atomics would do it in one, but in no fixed order."""
     n_rows, n_cols = x.shape
     rows, block = (128, 32) if n_rows > 32 else (8, 512)
-    parts = min(cdiv(n_rows, 1024), cdiv(1024 * block, max(n_cols, 1))) if n_rows > 1024 else 1
+    parts = 1
+    if n_rows > 1024:  # about 1024 programs, each with 1024 rows or more
+        parts = min(cdiv(n_rows, 1024), cdiv(1024 * block, max(n_cols, 1)))
     out = x.new_empty((parts, n_cols), dtype=dtype if parts == 1 else torch.float32)
     if n_cols > 0:
         grid = (cdiv(n_cols, block), parts)

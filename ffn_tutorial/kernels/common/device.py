@@ -3,7 +3,6 @@
 from typing import NamedTuple
 
 import torch
-import triton
 
 from .checks import INTERPRETED
 
@@ -13,23 +12,20 @@ class Gpu(NamedTuple):
     sms: int  # streaming multiprocessors
     shared_memory: int  # the most bytes that one program may use
 
-    @property
-    def has_pdl(self) -> bool:
-        """Whether a kernel can start while the one before it drains."""
-        return self.arch >= 90 and not INTERPRETED.value
-
 
 INTERPRETER = Gpu(arch=0, sms=2, shared_memory=0)
 KNOWN_GPUS: dict[torch.device, Gpu] = {}
 
 
 def describe_gpu(device: torch.device) -> Gpu:
-    if device not in KNOWN_GPUS:
-        if INTERPRETED.value:
-            KNOWN_GPUS[device] = INTERPRETER
-        else:
-            major, minor = (0, 0) if torch.version.hip else torch.cuda.get_device_capability(device)
-            limits = triton.runtime.driver.active.utils.get_device_properties(device.index)
-            sms, shared_memory = limits["multiprocessor_count"], limits["max_shared_mem"]
-            KNOWN_GPUS[device] = Gpu(10 * major + minor, sms, shared_memory)
-    return KNOWN_GPUS[device]
+    if device not in KNOWN_GPUS and not INTERPRETED.value:
+        facts = torch.cuda.get_device_properties(device)
+        arch = 0 if torch.version.hip else 10 * facts.major + facts.minor
+        shared_memory = getattr(facts, "shared_memory_per_block_optin", 65536)  # AMD has no opt-in
+        KNOWN_GPUS[device] = Gpu(arch, facts.multi_processor_count, shared_memory)
+    return KNOWN_GPUS.get(device, INTERPRETER)
+
+
+def has_pdl(gpu: Gpu) -> bool:
+    """Programmatic dependent launch: a kernel starts while the one before it drains."""
+    return gpu.arch >= 90 and not INTERPRETED.value

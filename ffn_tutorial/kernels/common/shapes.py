@@ -1,13 +1,11 @@
 """Seeing a tensor as a matrix, and counting the blocks that cover it."""
 
-import math
-
 from torch import Tensor
 
 
 def as_rows(x: Tensor) -> Tensor:
     """`x` with its leading dimensions merged: a view where strides allow, otherwise a copy."""
-    return x if x.ndim == 2 else x.reshape(math.prod(x.shape[:-1]), x.shape[-1])
+    return x if x.ndim == 2 else x.reshape(x.shape[:-1].numel(), x.shape[-1])
 
 
 # triton.cdiv and triton.next_power_of_2 take microseconds a call, which small shapes would feel.

@@ -1,10 +1,15 @@
-"""What every matrix product shares: the order of its tiles, and one step of its K loop."""
+"""What every matrix product shares: its tiles, their order, and one step of the K loop."""
+
+import functools
+from typing import NamedTuple
 
 import torch
 import triton
 import triton.language as tl
 
 from .checks import INTERPRETED
+from .device import INTERPRETER, Gpu
+from .shapes import cdiv, next_power_of_2
 
 
 @triton.jit
@@ -33,3 +38,54 @@ def dot_precision(dtype: torch.dtype) -> str:
     if dtype == torch.float32 and torch.version.hip is None:
         return "tf32" if torch.backends.cuda.matmul.fp32_precision == "tf32" else "ieee"
     return "ieee"
+
+
+class Tile(NamedTuple):
+    """One program's share of a matrix product: m × n outputs, k terms a step."""
+
+    m: int
+    n: int
+    k: int
+    warps: int
+    stages: int  # steps of the K loop whose loads are in flight at once
+
+
+PORTABLE_TILES = {
+    2: (  # bytes an element
+        Tile(128, 256, 64, warps=8, stages=3),
+        Tile(128, 128, 64, warps=8, stages=3),
+        Tile(128, 128, 32, warps=4, stages=3),
+        Tile(64, 128, 64, warps=4, stages=4),
+        Tile(64, 64, 64, warps=4, stages=4),
+        Tile(32, 64, 64, warps=4, stages=4),
+        Tile(16, 64, 128, warps=4, stages=3),
+        Tile(16, 32, 128, warps=2, stages=4),
+    ),
+    4: (
+        Tile(128, 128, 16, warps=8, stages=3),
+        Tile(64, 64, 32, warps=4, stages=3),
+        Tile(32, 64, 32, warps=4, stages=3),
+        Tile(16, 32, 64, warps=2, stages=3),
+    ),
+}
+
+
+@functools.lru_cache(maxsize=1024)
+def portable_tile(gpu: Gpu, itemsize: int, M: int, N: int, K: int) -> Tile:
+    """The largest tile that fits in shared memory, keeps the SMs busy and is not mostly empty."""
+    tiles = PORTABLE_TILES[itemsize]
+    for tile in tiles:
+        fits = tile.stages * (tile.m + tile.n) * tile.k * itemsize <= gpu.shared_memory
+        is_busy = cdiv(M, tile.m) * cdiv(N, tile.n) >= 0.8 * gpu.sms
+        is_filled = tile.m < 2 * max(M, 16)
+        if fits and is_busy and is_filled:
+            return tile
+    return tiles[-1]
+
+
+def choose_tile(gpu: Gpu, itemsize: int, M: int, N: int, K: int) -> Tile:
+    if gpu != INTERPRETER:
+        return portable_tile(gpu, itemsize, M, N, K)
+    # The interpreter's time goes by the step, whatever its size, so take a few large ones.
+    m, n, k = (min(max(next_power_of_2(size) // 4, 32), 512) for size in (M, N, K))
+    return Tile(min(m, 128), n, k, warps=4, stages=1)

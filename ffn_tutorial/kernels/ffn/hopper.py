@@ -1,23 +1,23 @@
-"""The whole block on sm_90: three launches, which overlap where that saves time."""
+"""The block on sm_90: three launches, which overlap through PDL where that saves time."""
 
 from typing import Any
 
-import torch
 import triton
 import triton.language as tl
 from torch import Tensor
 from triton.language.extra.cuda import gdc_launch_dependents, gdc_wait
 
-from ..common.blocks import reduction_block
-from ..common.device import Gpu
-from ..common.shapes import as_rows, cdiv
+from ..common.device import Gpu, describe_gpu, has_pdl
+from ..common.shapes import cdiv
+from ..matmul import launch_matmul
 from ..matmul.hopper import launch_hopper_matmul
 from ..matmul.split_k import COUNTS, launch_split_matmul, new_workspace
-from ..rmsnorm import rmsnorm_kernel
+from ..rmsnorm.portable import launch_portable_rmsnorm, rmsnorm_block, rmsnorm_kernel
 from ..tuning.cost_model import split_plan
 from ..tuning.launch_cache import relaunch, replay
-from ..tuning.tma import can_describe
-from .hopper_gated import launch_hopper_gated, suits_hopper_gated
+from ..tuning.tma import MOST_INDEX, can_describe
+from .hopper_gated import launch_hopper_gated, share_a_descriptor
+from .portable import Kept, Weights, new_intermediates
 
 
 @triton.jit(do_not_specialize=["n_rows"])
@@ -25,6 +25,7 @@ def hopper_norm_kernel(
     x_ptr, w_ptr, out_ptr, workspace_ptr, n_rows, eps,
     WIDTH: tl.constexpr, ROWS: tl.constexpr, BLOCK: tl.constexpr, PDL: tl.constexpr,
 ):  # fmt: skip
+    """`rmsnorm_kernel` on a contiguous (n_rows, WIDTH) x. It also zeroes split-K's counts."""
     if PDL:
         gdc_wait()
         gdc_launch_dependents()
@@ -35,14 +36,28 @@ def hopper_norm_kernel(
     )
 
 
-def suits_hopper_block(
-    gpu: Gpu, x: Tensor, w_norm: Tensor, w_gate: Tensor, w_up: Tensor, w_down: Tensor
-) -> bool:
-    if gpu.arch != 90 or x.dtype != w_gate.dtype or x.shape[-1] % 8 != 0:
+def suits_hopper_steps(x: Tensor, w: Weights, *rest: Any) -> bool:
+    M, width = x.shape
+    if describe_gpu(x.device).arch != 90 or w.gate.element_size() != 2:
         return False
-    if not (x.is_contiguous() and w_norm.is_contiguous() and w_norm.data_ptr() % 16 == 0):
+    is_aligned = width % 8 == 0 and w.gate.shape[1] % 8 == 0
+    return is_aligned and 0 < M < MOST_INDEX and share_a_descriptor(w.gate, w.up)
+
+
+def launch_hopper_steps(
+    x: Tensor, w: Weights, eps: float, activation: Any, out: Tensor, keep: Kept
+) -> None:
+    h, hidden = new_intermediates(w, out)
+    launch_portable_rmsnorm(x, w.norm, eps, h)
+    launch_hopper_gated(h, w.gate, w.up, activation, hidden, keep)
+    launch_matmul(hidden, w.down, None, None, x, out)
+
+
+def suits_hopper_block(x: Tensor, w: Weights, *rest: Any) -> bool:
+    if not suits_hopper_steps(x, w) or x.dtype != w.gate.dtype:
         return False
-    return suits_hopper_gated(gpu, as_rows(x), w_gate, w_up) and can_describe(w_down)
+    norm_is_dense = w.norm.is_contiguous() and w.norm.data_ptr() % 16 == 0
+    return norm_is_dense and x.is_contiguous() and can_describe(x) and can_describe(w.down)
 
 
 def three_launches(
@@ -60,43 +75,35 @@ def three_launches(
     eps: float,
     activation: Any,
 ) -> None:
-    (M, width), inner = x.shape, hidden.shape[1]
+    M, width = x.shape
     h = out  # it has been read by the time the output is written
-    block = reduction_block(gpu, width)
+    rows, cols, warps = rmsnorm_block(width)
     relaunch(
-        hopper_norm_kernel, cdiv(M, block.rows), (x.device, x.dtype, width, workspace is None),
-        x, w_norm, h, workspace, M, eps, width, block.rows, block.cols, gpu.has_pdl,
-        num_warps=block.warps, launch_pdl=gpu.has_pdl,
+        hopper_norm_kernel, cdiv(M, rows), (x.device, x.dtype, width, workspace is None),
+        x, w_norm, h, workspace, M, eps, width, rows, cols, has_pdl(gpu),
+        num_warps=warps, launch_pdl=has_pdl(gpu),
     )  # fmt: skip
     keep = None if gate is None or up is None else (gate, up)
-    launch_hopper_gated(gpu, h, w_gate, w_up, activation, hidden, keep)
+    launch_hopper_gated(h, w_gate, w_up, activation, hidden, keep)
     if workspace is None:
-        launch_hopper_matmul(gpu, hidden, w_down, None, None, x, out)
+        launch_hopper_matmul(hidden, w_down, None, None, x, out)
     else:
-        launch_split_matmul(
-            gpu, hidden, w_down, x, out, workspace, split_plan(gpu, M, width, inner)
-        )
+        split = split_plan(gpu, M, width, hidden.shape[1])
+        launch_split_matmul(gpu, hidden, w_down, x, out, workspace, split)
 
 
 def launch_hopper_block(
-    gpu: Gpu,
-    x: Tensor,
-    w_norm: Tensor,
-    w_gate: Tensor,
-    w_up: Tensor,
-    w_down: Tensor,
-    eps: float,
-    activation: Any,
-    keep: tuple[Tensor, Tensor] | None,
-) -> Tensor:
-    rows, out = as_rows(x), torch.empty_like(x)
-    (M, width), inner = rows.shape, w_gate.shape[1]
+    x: Tensor, w: Weights, eps: float, activation: Any, out: Tensor, keep: Kept
+) -> None:
+    """The launches are recorded once for each variant, so all that changes them must be in it."""
+    (M, width), inner = x.shape, w.gate.shape[1]
+    device = x.device
+    gpu = describe_gpu(device)
     parts = split_plan(gpu, M, width, inner).parts
     workspace = new_workspace(out, parts) if parts > 1 else None
-    written = (x.new_empty((M, inner)), as_rows(out), workspace, *(keep or (None, None)))
-    layout = (rows.stride(), w_gate.stride(), w_down.stride(), w_up.data_ptr() - w_gate.data_ptr())
+    written = (x.new_empty((M, inner)), out, workspace, *(keep or (None, None)))
+    layout = (x.stride(), w.gate.stride(), w.down.stride(), w.up.data_ptr() - w.gate.data_ptr())
     replay(
-        three_launches, (rows, w_norm, w_gate, w_up, w_down, *written), gpu, float(eps), activation,
-        variant=(x.device, x.dtype, M, width, inner, layout, keep is None),
+        three_launches, (x, *w, *written), gpu, float(eps), activation,
+        variant=(device, x.dtype, M, width, inner, layout, keep is None),
     )  # fmt: skip
-    return out

@@ -13,15 +13,17 @@ import triton.language as tl
 from torch import Tensor
 from triton.language.extra.cuda import gdc_launch_dependents, gdc_wait
 
-from ..common.device import Gpu
+from ..common.device import describe_gpu
 from ..common.tiles import dot, grouped_tile
-from ..tuning.cost_model import hopper_plan, launches_early
+from ..tuning.cost_model import hopper_plan, pdl_pays
 from ..tuning.launch_cache import relaunch
 from ..tuning.tma import Descriptor, can_describe, describe, halves, inside, is_transposed
+from .portable import Kept
 
 
 @triton.jit
 def store_tile(desc, m, n, values):
+    """Store a tile at (m, n): in two halves, if the descriptor's block is that narrow."""
     values = values.to(desc.dtype)
     if desc.block_shape[1] == values.shape[1]:
         desc.store([m, n], values)
@@ -94,7 +96,10 @@ def hopper_gated_kernel(
     TILES: tl.constexpr, GATE: tl.constexpr, ACTIVATION: tl.constexpr, FLATTEN: tl.constexpr,
     BLOCK_M: tl.constexpr, BLOCK_N: tl.constexpr, BLOCK_K: tl.constexpr, PDL: tl.constexpr,
 ):  # fmt: skip
-    """Full tiles up to column wide_n, and tiles half as wide after it, as in the plain product."""
+    """h is (M, K) and out is (M, N). w holds both weights, and GATE says which is the gate.
+
+    A program makes every num_programs-th tile: full ones up to column wide_n, then narrow ones.
+    """
     if PDL:
         gdc_wait()
         gdc_launch_dependents()
@@ -110,46 +115,40 @@ def hopper_gated_kernel(
         )  # fmt: skip
 
 
-def suits_hopper_gated(gpu: Gpu, h: Tensor, w_gate: Tensor, w_up: Tensor) -> bool:
-    if gpu.arch != 90 or h.element_size() != 2 or w_gate.shape[1] % 8 != 0:
-        return False
-    apart = abs(w_up.data_ptr() - w_gate.data_ptr())
-    alike = w_gate.stride() == w_up.stride() and 0 < apart < 2**40 and apart % 16 == 0
-    return alike and can_describe(h) and can_describe(w_gate)
+def share_a_descriptor(w_gate: Tensor, w_up: Tensor) -> bool:
+    bytes_apart = abs(w_up.data_ptr() - w_gate.data_ptr())
+    is_a_stride = 0 < bytes_apart < 2**40 and bytes_apart % 16 == 0
+    return is_a_stride and w_gate.stride() == w_up.stride() and can_describe(w_gate)
 
 
 def launch_hopper_gated(
-    gpu: Gpu,
-    h: Tensor,
-    w_gate: Tensor,
-    w_up: Tensor,
-    activation: Any,
-    out: Tensor,
-    keep: tuple[Tensor, Tensor] | None,
-) -> Tensor:
+    h: Tensor, w_gate: Tensor, w_up: Tensor, activation: Any, out: Tensor, keep: Kept
+) -> None:
     (M, K), N = h.shape, w_gate.shape[1]
+    gpu = describe_gpu(h.device)
     apart = (w_up.data_ptr() - w_gate.data_ptr()) // 2
     gate_index, lower = (0, w_gate) if apart > 0 else (1, w_up)  # strides cannot be negative
     stacks = is_transposed(w_gate)
     widest = 128 if h.dtype == torch.float16 and not stacks else 256  # two fp32 tiles must fit
-    tile, programs, wide_n, rounds = hopper_plan(gpu, M, N, K, False, 2 if stacks else 1, widest)
+    tile, programs, wide_n, waves = hopper_plan(gpu, M, N, K, False, 2 if stacks else 1, widest)
     block_n = tile.n // 2 if stacks else tile.n
     piece = block_n // 2 if tile.n >= 128 else block_n
+    flatten = waves > 1 or not stacks
+    pdl = pdl_pays(gpu, M, K)
 
     def weights(cols: int) -> Descriptor:
         if stacks:
             return Descriptor(lower, [2, N, K], [abs(apart), lower.stride(1), 1], [2, cols, tile.k])
         return Descriptor(lower, [2, K, N], [abs(apart), lower.stride(0), 1], [1, tile.k, cols])
 
-    flatten, pdl = rounds > 1 or not stacks, launches_early(gpu, M, K)
+    tail_desc = weights(block_n // 2) if wide_n < N else None
+    kept_descs = (None, None) if keep is None else (describe(x, tile.m, piece) for x in keep)
     constants = (gate_index, activation, flatten, tile.m, block_n, tile.k, pdl)
     variant = (h.device, h.dtype, tile, stacks, wide_n < N, keep is None)
     relaunch(
         hopper_gated_kernel, programs, (variant, constants),
-        describe(h, tile.m, tile.k), weights(block_n), weights(block_n // 2) if wide_n < N else None,
-        describe(out, tile.m, piece),
-        *((None, None) if keep is None else (describe(x, tile.m, piece) for x in keep)),
+        describe(h, tile.m, tile.k), weights(block_n), tail_desc,
+        describe(out, tile.m, piece), *kept_descs,
         M, N, K, wide_n, gated_side_by_side if stacks else gated_in_turn, *constants,
         num_warps=tile.warps, num_stages=tile.stages, launch_pdl=pdl,
     )  # fmt: skip
-    return out

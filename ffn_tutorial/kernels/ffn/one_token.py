@@ -1,25 +1,27 @@
-"""The block for a single token, in two launches.
+"""The block for a single token, in two launches of GEMVs: matrix-vector products.
 
 With one token each weight is used once, so the time is that of reading the weights. Tensor cores
 would not help: what counts is many small programs, each streaming a few contiguous columns.
 """
 
+import functools
 from typing import Any
 
-import torch
 import triton
 import triton.language as tl
 from torch import Tensor
 from triton.language.extra.cuda import gdc_launch_dependents, gdc_wait
 
-from ..common.blocks import one_token_block, one_token_down_block
-from ..common.device import Gpu
-from ..common.shapes import cdiv
+from ..common.blocks import RowBlock
+from ..common.device import describe_gpu, has_pdl
+from ..common.shapes import cdiv, next_power_of_2
 from ..tuning.launch_cache import relaunch
+from .portable import Kept, Weights
 
 
 @triton.jit
 def load_columns(w_ptr, offs_n, offs_k, N, K, stride_wn):
+    """A block of a (K, N) weight whose columns are contiguous, in fp32, one column to a row."""
     ptrs = w_ptr + offs_n[:, None].to(tl.int64) * stride_wn + offs_k
     mask = (offs_n[:, None] < N) & (offs_k < K)
     return tl.load(ptrs, mask=mask, other=0.0, eviction_policy="evict_first").to(tl.float32)
@@ -30,7 +32,8 @@ def one_token_gated_kernel(
     x_ptr, wn_ptr, wg_ptr, wu_ptr, out_ptr, N, K, stride_gn, stride_un, eps,
     ACTIVATION: tl.constexpr, BLOCK_N: tl.constexpr, BLOCK_K: tl.constexpr, PDL: tl.constexpr,
 ):  # fmt: skip
-    if PDL:  # launched early: wait for the kernel before, then let the next one launch early too
+    """x and w_norm are (K,), and each weight is (K, N). A program makes BLOCK_N of out's N values."""
+    if PDL:  # programmatic dependent launch: wait for the kernel before, and let the next one start
         gdc_wait()
         gdc_launch_dependents()
     offs_n = tl.program_id(0) * BLOCK_N + tl.arange(0, BLOCK_N)
@@ -55,6 +58,7 @@ def one_token_down_kernel(
     hidden_ptr, w_ptr, x_ptr, out_ptr, N, K, stride_wn,
     BLOCK_N: tl.constexpr, BLOCK_K: tl.constexpr, PDL: tl.constexpr,
 ):  # fmt: skip
+    """out = x + hidden @ w, where hidden is (K,) and w is (K, N). A program makes BLOCK_N values."""
     offs_n = tl.program_id(0) * BLOCK_N + tl.arange(0, BLOCK_N)
     first = tl.arange(0, BLOCK_K)[None, :]
     # The gated kernel writes no weight, so the first block can be loaded before it has finished.
@@ -70,40 +74,50 @@ def one_token_down_kernel(
     tl.store(out_ptr + offs_n, x + tl.sum(acc, axis=1), mask=offs_n < N)
 
 
-def suits_one_token(gpu: Gpu, x: Tensor, w_gate: Tensor, w_up: Tensor, w_down: Tensor) -> bool:
-    """One token on an NVIDIA GPU, and weights stored as nn.Linear's."""
-    if x.numel() != x.shape[-1] or gpu.arch == 0 or w_gate.numel() == 0:
+@functools.lru_cache(maxsize=1024)
+def gated_block(K: int) -> RowBlock:
+    """How many of a weight's columns one program streams, and how much of each at a time."""
+    return RowBlock(2, 2048, warps=8) if K > 5120 else RowBlock(4, 512, warps=4)
+
+
+@functools.lru_cache(maxsize=1024)
+def down_block(K: int) -> RowBlock:
+    """Its first block loads while the gated product still runs, so take a whole column if it fits."""
+    cols = max(next_power_of_2(K), 2048)
+    if cols == 2048 or (cols <= 16384 and K / cols > 0.75):
+        return RowBlock(max(4096 // cols, 1), cols, warps=8)
+    return RowBlock(2, 4096, warps=4)
+
+
+def suits_one_token(
+    x: Tensor, w: Weights, eps: float, activation: Any, out: Tensor, keep: Kept
+) -> bool:
+    """Inference on an NVIDIA GPU, with weights stored as nn.Linear's."""
+    if x.shape[0] != 1 or keep is not None or describe_gpu(x.device).arch == 0:
         return False
-    return w_gate.stride(0) == w_up.stride(0) == w_down.stride(0) == 1
+    return w.gate.numel() > 0 and w.gate.stride(0) == w.up.stride(0) == w.down.stride(0) == 1
 
 
 def launch_one_token(
-    gpu: Gpu,
-    x: Tensor,
-    w_norm: Tensor,
-    w_gate: Tensor,
-    w_up: Tensor,
-    w_down: Tensor,
-    eps: float,
-    activation: Any,
-) -> Tensor:
-    width, inner = w_gate.shape
-    x, w_norm = x.contiguous(), w_norm.contiguous()
-    hidden, out = w_gate.new_empty(inner), torch.empty_like(x)
-    strides = (w_gate.stride(1), w_up.stride(1), w_down.stride(1))
-    aligned = tuple(tensor.data_ptr() % 16 == 0 for tensor in (x, w_norm, w_gate, w_up, w_down))
-    variant = (gpu, x.device, x.dtype, w_gate.dtype, width, inner, strides, aligned)
-    block = one_token_block(width)
+    x: Tensor, w: Weights, eps: float, activation: Any, out: Tensor, keep: Kept
+) -> None:
+    width, inner = w.gate.shape
+    device = x.device
+    pdl = has_pdl(describe_gpu(device))
+    x, w_norm = x.contiguous(), w.norm.contiguous()
+    hidden = w.gate.new_empty(inner)
+    strides = (w.gate.stride(1), w.up.stride(1), w.down.stride(1))
+    aligned = tuple(tensor.data_ptr() % 16 == 0 for tensor in (x, w_norm, w.gate, w.up, w.down))
+    variant = (device, pdl, x.dtype, w.gate.dtype, width, inner, strides, aligned)
+    block = gated_block(width)
     relaunch(
         one_token_gated_kernel, cdiv(inner, block.rows), (variant, activation),
-        x, w_norm, w_gate, w_up, hidden, inner, width, *strides[:2], float(eps),
-        activation, block.rows, block.cols, gpu.has_pdl,
-        num_warps=block.warps, launch_pdl=gpu.has_pdl,
+        x, w_norm, w.gate, w.up, hidden, inner, width, *strides[:2], float(eps),
+        activation, block.rows, block.cols, pdl, num_warps=block.warps, launch_pdl=pdl,
     )  # fmt: skip
-    block = one_token_down_block(inner)
+    block = down_block(inner)
     relaunch(
         one_token_down_kernel, cdiv(width, block.rows), variant,
-        hidden, w_down, x, out, width, inner, strides[2], block.rows, block.cols, gpu.has_pdl,
-        num_warps=block.warps, launch_pdl=gpu.has_pdl,
+        hidden, w.down, x, out, width, inner, strides[2], block.rows, block.cols, pdl,
+        num_warps=block.warps, launch_pdl=pdl,
     )  # fmt: skip
-    return out

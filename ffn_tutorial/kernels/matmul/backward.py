@@ -12,12 +12,12 @@ from ..act_and_mul.backward import launch_act_backward
 from ..common.activations import Activation
 from ..common.column_sum import column_sum
 from ..common.shapes import as_rows
-from . import launch_matmul
+from . import run_matmul
 
 
 def weight_gradient(a: Tensor, dz: Tensor, weight: Tensor) -> Tensor:
     """a.T @ dz, laid out as `weight` is, so that autograd need not copy it."""
-    return launch_matmul(dz.T, a).T if weight.stride(0) == 1 else launch_matmul(a.T, dz)
+    return run_matmul(dz.T, a).T if weight.stride(0) == 1 else run_matmul(a.T, dz)
 
 
 def matmul_backward(
@@ -29,12 +29,14 @@ def matmul_backward(
     needs: Sequence[bool],
 ) -> tuple[Tensor | None, Tensor | None, Tensor | None]:
     """The gradients of a, b and bias, each only if `needs` asks for it."""
-    rows, dz = as_rows(a), as_rows(dy.to(a.dtype).contiguous())
+    rows = as_rows(a)
+    dz = as_rows(dy.to(a.dtype).contiguous())
     with torch.cuda.device_of(a):
         if activation is not None and any(needs):
-            z = launch_matmul(rows, b, bias)  # the forward pass never wrote it
+            z = run_matmul(rows, b, bias)  # the forward pass never wrote it
             launch_act_backward(activation, dz, (z, None), (z, None))
             dz = z
-        da = launch_matmul(dz, b.T).view(a.shape) if needs[0] else None
+        da = run_matmul(dz, b.T).view(a.shape) if needs[0] else None
         db = weight_gradient(rows, dz, b) if needs[1] else None
-        return da, db, column_sum(dz, a.dtype) if needs[2] else None
+        dbias = column_sum(dz, a.dtype) if needs[2] else None
+    return da, db, dbias

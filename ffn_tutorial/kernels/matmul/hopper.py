@@ -1,4 +1,4 @@
-"""The product on sm_90: one program to an SM, fed by the copy engine, working through many tiles."""
+"""The product on sm_90: a persistent kernel, fed by TMA. Each SM's program takes many tiles."""
 
 from typing import Any
 
@@ -8,15 +8,16 @@ import triton.language as tl
 from torch import Tensor
 from triton.language.extra.cuda import gdc_launch_dependents, gdc_wait
 
-from ..common.device import Gpu
+from ..common.device import describe_gpu
 from ..common.tiles import dot, grouped_tile
-from ..tuning.cost_model import PAIRED_TILE, hopper_plan, launches_early
+from ..tuning.cost_model import PAIRED_TILE, hopper_plan, pdl_pays
 from ..tuning.launch_cache import relaunch
 from ..tuning.tma import can_describe, describe, halves, inside, is_transposed, load_block
 
 
 @triton.jit
 def finish_piece(acc, m, n, c_desc, residual_desc, ACTIVATION: tl.constexpr):
+    """The epilogue and the store, for the part of a tile that starts at (m, n)."""
     if ACTIVATION is not None:
         acc = ACTIVATION(acc)
     if residual_desc is not None:
@@ -37,7 +38,8 @@ def product_tiles(
     # Flattened into one loop, the next tile's loads are under way during this tile's epilogue.
     for index in tl.range(first, tiles_m * tiles_n, tl.num_programs(0), flatten=FLATTEN):
         tile_m, tile_n = grouped_tile(index, tiles_m, tiles_n, GROUP_M)
-        m, n = tile_m * BLOCK_M, inside(start_n + tile_n * BLOCK_N, BLOCK_N, N // 8 * 8)
+        m = tile_m * BLOCK_M
+        n = inside(start_n + tile_n * BLOCK_N, BLOCK_N, N // 8 * 8)
         if not A_T:  # along its contiguous dimension, a block must start on 16 bytes
             m = inside(m, BLOCK_M, M)
         acc = tl.zeros((BLOCK_M, BLOCK_N), tl.float32)
@@ -47,7 +49,7 @@ def product_tiles(
             acc = dot(a, b, acc)
         if bias_ptr is not None:
             offs_n = n + tl.arange(0, BLOCK_N)[None, :]
-            in_n = offs_n < N // 8 * 8  # N is a multiple of 8: saying so widens the load
+            in_n = offs_n < N // 8 * 8  # N is a multiple of 8: saying so vectorises the load
             acc += tl.load(bias_ptr + offs_n, mask=in_n).to(tl.float32)
         if c_desc.block_shape[1] == BLOCK_N:
             finish_piece(acc, m, n, c_desc, residual_desc, ACTIVATION)
@@ -64,14 +66,18 @@ def hopper_matmul_kernel(
     BLOCK_M: tl.constexpr, BLOCK_N: tl.constexpr, BLOCK_K: tl.constexpr, PDL: tl.constexpr,
     GROUP_M: tl.constexpr = 16,
 ):  # fmt: skip
-    if PDL:  # launched early: wait for the kernel before, then let the next one launch early too
+    """a is (M, K) and b is (K, N), each stored transposed if A_T or B_T. c is (M, N).
+
+    A program makes every num_programs-th tile: full ones up to column wide_n, then narrow ones.
+    """
+    if PDL:  # programmatic dependent launch: wait for the kernel before, and let the next one start
         gdc_wait()
         gdc_launch_dependents()
     product_tiles(
         a_desc, b_desc, c_desc, bias_ptr, residual_desc, tl.program_id(0), M, 0, wide_n, K,
         A_T, B_T, ACTIVATION, FLATTEN, BLOCK_M, BLOCK_N, BLOCK_K, GROUP_M,
     )  # fmt: skip
-    # A last round of tiles would leave most SMs idle, so its columns are cut half as wide, and
+    # A last wave of tiles would leave most SMs idle, so its columns are cut half as wide, and
     # handed out from the other end, where the programs had the least to do.
     if b_tail_desc is not None:
         first = tl.num_programs(0) - 1 - tl.program_id(0)
@@ -81,8 +87,10 @@ def hopper_matmul_kernel(
         )  # fmt: skip
 
 
-def suits_hopper_matmul(gpu: Gpu, a: Tensor, b: Tensor, residual: Tensor | None) -> bool:
-    if gpu.arch != 90 or a.element_size() != 2 or b.shape[1] % 8 != 0:
+def suits_hopper_matmul(
+    a: Tensor, b: Tensor, bias: Tensor | None, activation: Any, residual: Tensor | None, out: Tensor
+) -> bool:
+    if describe_gpu(a.device).arch != 90 or a.element_size() != 2 or b.shape[1] % 8 != 0:
         return False
     if residual is not None and (is_transposed(residual) or not can_describe(residual)):
         return False
@@ -90,32 +98,30 @@ def suits_hopper_matmul(gpu: Gpu, a: Tensor, b: Tensor, residual: Tensor | None)
 
 
 def launch_hopper_matmul(
-    gpu: Gpu,
-    a: Tensor,
-    b: Tensor,
-    bias: Tensor | None,
-    activation: Any,
-    residual: Tensor | None,
-    out: Tensor,
-) -> Tensor:
+    a: Tensor, b: Tensor, bias: Tensor | None, activation: Any, residual: Tensor | None, out: Tensor
+) -> None:
     (M, K), N = a.shape, b.shape[1]
+    gpu = describe_gpu(a.device)
     busy_epilogue = activation is not None and K <= 1024
-    tile, programs, wide_n, rounds = hopper_plan(gpu, M, N, K, busy_epilogue)
+    tile, programs, wide_n, waves = hopper_plan(gpu, M, N, K, busy_epilogue)
     if bias is not None and (bias.stride(0) != 1 or bias.data_ptr() % 16 != 0):
         bias = bias.clone(memory_format=torch.contiguous_format)
-    piece = tile.n // 2 if tile.n >= 128 else tile.n
+
     # A residual's block, or an fp32 output's, takes shared memory that the loads could have had.
-    flatten, stages = rounds > 1 and residual is None, tile.stages - (out.element_size() == 4)
-    pdl, group = launches_early(gpu, M, K), 4 if tile == PAIRED_TILE else 16
+    flatten = waves > 1 and residual is None
+    stages = tile.stages - 1 if out.element_size() == 4 else tile.stages
+    piece = tile.n // 2 if tile.n >= 128 else tile.n
+    # A pair of programs must share an SM's 65,536 registers among their 512 threads.
+    group, most_registers = (4, 65536 // 512) if tile == PAIRED_TILE else (16, None)
+    pdl = pdl_pays(gpu, M, K)
+
+    tail_desc = describe(b, tile.k, tile.n // 2) if wide_n < N else None
+    residual_desc = None if residual is None else describe(residual, tile.m, piece)
     constants = (is_transposed(a), is_transposed(b), activation, flatten, *tile[:3], pdl, group)
     variant = (a.device, a.dtype, out.dtype, tile, wide_n < N, bias is None, residual is None)
     relaunch(
         hopper_matmul_kernel, programs, (variant, constants),
-        describe(a, tile.m, tile.k), describe(b, tile.k, tile.n),
-        describe(b, tile.k, tile.n // 2) if wide_n < N else None, describe(out, tile.m, piece),
-        bias, None if residual is None else describe(residual, tile.m, piece),
-        M, N, K, wide_n, *constants,
-        num_warps=tile.warps, num_stages=stages, launch_pdl=pdl,
-        maxnreg=128 if tile == PAIRED_TILE else None,  # so that two programs' registers fit
+        describe(a, tile.m, tile.k), describe(b, tile.k, tile.n), tail_desc,
+        describe(out, tile.m, piece), bias, residual_desc, M, N, K, wide_n, *constants,
+        num_warps=tile.warps, num_stages=stages, launch_pdl=pdl, maxnreg=most_registers,
     )  # fmt: skip
-    return out

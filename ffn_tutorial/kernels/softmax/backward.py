@@ -13,7 +13,6 @@ from torch import Tensor
 
 from ..common.blocks import reduction_block
 from ..common.column_sum import column_sum
-from ..common.device import describe_gpu
 from ..common.shapes import cdiv
 
 
@@ -35,25 +34,28 @@ def softmax_backward_kernel(
     y_ptr, dy_ptr, dx_ptr, dscores_ptr, n_rows, n_cols, inner, scale,
     ROWS: tl.constexpr, BLOCK: tl.constexpr, WHOLE_ROW: tl.constexpr,
 ):  # fmt: skip
-    # Every tensor is contiguous, with shape (outer, n_cols, inner).
+    """Every tensor is contiguous, with shape (outer, n_cols, inner). A program takes ROWS rows."""
     rows = tl.program_id(0).to(tl.int64) * ROWS + tl.arange(0, ROWS)[:, None]
     cols = tl.arange(0, BLOCK).to(tl.int64)[None, :]
     starts = rows // inner * n_cols * inner + rows % inner
 
-    if WHOLE_ROW:
-        offs, mask = starts + cols * inner, (rows < n_rows) & (cols < n_cols)
+    if WHOLE_ROW:  # the row stays in registers, so it is read once
+        offs = starts + cols * inner
+        mask = (rows < n_rows) & (cols < n_cols)
         y, dy = load_pair(y_ptr, dy_ptr, offs, mask)
         total = tl.sum(y * dy, axis=1, keep_dims=True)
         store_gradients(dx_ptr, dscores_ptr, offs, mask, y * (dy - total), scale)
-    else:
+    else:  # one pass for the total, and one for the gradients
         products = tl.zeros((ROWS, BLOCK), tl.float32)
         for start in range(0, tl.cast(n_cols, tl.int64), BLOCK):
-            offs, mask = starts + (start + cols) * inner, (rows < n_rows) & (start + cols < n_cols)
+            offs = starts + (start + cols) * inner
+            mask = (rows < n_rows) & (start + cols < n_cols)
             y, dy = load_pair(y_ptr, dy_ptr, offs, mask)
             products += y * dy
         total = tl.sum(products, axis=1, keep_dims=True)
         for start in range(0, tl.cast(n_cols, tl.int64), BLOCK):
-            offs, mask = starts + (start + cols) * inner, (rows < n_rows) & (start + cols < n_cols)
+            offs = starts + (start + cols) * inner
+            mask = (rows < n_rows) & (start + cols < n_cols)
             y, dy = load_pair(y_ptr, dy_ptr, offs, mask)
             store_gradients(dx_ptr, dscores_ptr, offs, mask, y * (dy - total), scale)
 
@@ -76,9 +78,10 @@ def softmax_backward(
     with torch.cuda.device_of(y):
         if y.numel() > 0:
             shape = y.shape or (1,)
-            n_cols, inner = shape[dim], math.prod(shape[dim % len(shape) + 1 :])
+            n_cols = shape[dim]
+            inner = math.prod(shape[dim % len(shape) + 1 :])
             n_rows = y.numel() // n_cols
-            block = reduction_block(describe_gpu(y.device), n_cols, inner > 1, values=2)
+            block = reduction_block(n_cols, inner > 1, values=2)
             softmax_backward_kernel[(cdiv(n_rows, block.rows),)](
                 y.contiguous(), dy.contiguous(), dx, dscores, n_rows, n_cols, inner, float(scale),
                 ROWS=block.rows, BLOCK=block.cols, WHOLE_ROW=n_cols <= block.cols,

@@ -1,4 +1,4 @@
-"""The steps of a softmax over one chunk of some rows."""
+"""Loading a chunk of some rows' scores, through any strides and with every kind of mask."""
 
 import triton
 import triton.language as tl
@@ -24,7 +24,7 @@ def load_scores(
         cols = tl.arange(0, BLOCK)[None, :]
         ahead = tl.minimum(tl.maximum(diagonal + CAUSAL * start, -BLOCK), BLOCK).to(tl.int32)
         keep &= ahead + CAUSAL * cols >= 0
-        if CAUSAL == -1:  # skip what is masked, 16 columns at a time so that loads stay wide
+        if CAUSAL == -1:  # skip what is masked, 16 columns at a time so that loads stay vectorised
             wanted &= cols < (ahead // 16 + 1) * 16
     scores = tl.load(x_ptrs, mask=wanted, other=0.0).to(tl.float32) * scale
     if mask_rows is not None:
@@ -35,10 +35,3 @@ def load_scores(
         else:
             keep &= mask != 0
     return tl.where(keep, scores, float("-inf"))
-
-
-@triton.jit
-def exp_below(x, maximum):
-    """exp(x - maximum). With nothing kept the maximum is -inf, and -inf minus -inf is NaN."""
-    shift = tl.where(maximum == float("-inf"), 0.0, maximum)
-    return tl.exp2((x - shift) * 1.4426950408889634)  # log2(e): exp2 is a single instruction

@@ -9,9 +9,9 @@ import math
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from ..common.blocks import Tile
-from ..common.device import Gpu
+from ..common.device import Gpu, has_pdl
 from ..common.shapes import cdiv
+from ..common.tiles import Tile
 
 
 class Plan(NamedTuple):
@@ -20,7 +20,7 @@ class Plan(NamedTuple):
     tile: Tile
     programs: int
     wide_n: int  # columns from here on go in tiles half as wide
-    rounds: int  # the most full tiles that one program gets
+    waves: int  # the most full tiles that one program gets
 
 
 # Each tile for sm_90, with the microseconds that one SM of an H100 takes over 1024 terms of it.
@@ -38,29 +38,29 @@ HOPPER_TILES = {
 PAIRED_TILE = Tile(128, 128, 64, warps=8, stages=3)
 
 
-def launches_early(gpu: Gpu, M: int, K: int) -> bool:
-    """An early launch saves about a microsecond, but a long product can lose ten by it."""
-    return gpu.has_pdl and (M <= 64 or K < 3072)
+def pdl_pays(gpu: Gpu, M: int, K: int) -> bool:
+    """Programmatic dependent launch saves about a microsecond, but a long product can lose ten."""
+    return has_pdl(gpu) and (M <= 64 or K < 3072)
 
 
-def estimate(tile: Tile, M: int, N: int, K: int, rounds: float) -> float:
+def estimate(tile: Tile, M: int, N: int, K: int, waves: float) -> float:
     """Roughly the microseconds that a product takes, beyond its launch."""
-    zero_fill = 1.2 + 0.08 * (tile.m - M)  # the copy engine is slow over rows that are not there
-    products = rounds * max(HOPPER_TILES[tile], zero_fill) * K / 1024
+    zero_fill = 1.2 + 0.08 * (tile.m - M)  # TMA is slow over rows that are not there
+    products = waves * max(HOPPER_TILES[tile], zero_fill) * K / 1024
     reading_weights = N * K / 1.6e6
     longer = (products**4 + reading_weights**4) ** 0.25  # a maximum, but they overlap imperfectly
-    return longer + math.ceil(rounds) * tile.m * tile.n / 32768  # and each tile is stored
+    return longer + math.ceil(waves) * tile.m * tile.n / 32768  # and each tile is stored
 
 
 def share_out(tile: Tile, slots: int, M: int, N: int, stacked: int) -> tuple[float, Plan]:
     """The plan for one tile, and how long it takes, counted in tiles."""
     width = tile.n // stacked
     tiles_m, tiles_n = cdiv(M, tile.m), cdiv(N, width)
-    rounds = cdiv(tiles_m * tiles_n, slots)
-    wide = (rounds - 1) * slots // tiles_m  # the columns of tiles that all rounds but the last hold
+    waves = cdiv(tiles_m * tiles_n, slots)
+    wide = (waves - 1) * slots // tiles_m  # the columns of tiles that all waves but the last hold
     if tile.n == 256 and wide > 0 and tiles_m * cdiv(N - wide * width, width // 2) <= slots:
-        return rounds - 0.3, Plan(tile, slots, wide * width, rounds - 1)
-    return rounds, Plan(tile, cdiv(tiles_m * tiles_n, rounds), N, rounds)
+        return waves - 0.3, Plan(tile, slots, wide * width, waves - 1)
+    return waves, Plan(tile, cdiv(tiles_m * tiles_n, waves), N, waves)
 
 
 def timed_plans(
@@ -68,9 +68,9 @@ def timed_plans(
 ) -> Iterator[tuple[float, Plan]]:
     for tile in HOPPER_TILES:
         if 16 * stacked <= tile.n <= widest:
-            rounds, plan = share_out(tile, gpu.sms, M, N, stacked)
+            waves, plan = share_out(tile, gpu.sms, M, N, stacked)
             restart = 2 if plan.wide_n < N else 0  # the half tiles' loads begin afresh
-            yield estimate(tile, M, N * stacked, K, rounds) + restart, plan
+            yield estimate(tile, M, N * stacked, K, waves) + restart, plan
 
 
 @functools.lru_cache(maxsize=4096)
@@ -86,8 +86,8 @@ def hopper_plan(
     """The plan that finishes first. A tile's columns come from `stacked` weights side by side."""
     tiles = cdiv(M, PAIRED_TILE.m) * cdiv(N, PAIRED_TILE.n)
     if busy_epilogue and tiles >= 4 * gpu.sms:
-        rounds = cdiv(tiles, 2 * gpu.sms)
-        return Plan(PAIRED_TILE, cdiv(tiles, rounds), N, rounds)
+        waves = cdiv(tiles, 2 * gpu.sms)
+        return Plan(PAIRED_TILE, cdiv(tiles, waves), N, waves)
     return min(timed_plans(gpu, M, N, K, stacked, widest))[1]
 
 
@@ -97,7 +97,7 @@ class Split(NamedTuple):
     tile: Tile
     parts: int  # 1 means that no split pays
     programs: int = 0
-    stretch: int = 0  # the steps in each part but the last
+    part_steps: int = 0  # the steps in each part but the last
 
 
 def timed_splits(gpu: Gpu, M: int, N: int, K: int) -> Iterator[tuple[float, Split]]:
@@ -108,12 +108,12 @@ def timed_splits(gpu: Gpu, M: int, N: int, K: int) -> Iterator[tuple[float, Spli
         if left <= 0:
             continue
         each = cdiv(tiles, left)
-        stretch = math.ceil(steps / (parts - 1 + 1 / each))
-        if stretch * (parts - 1) < steps:
-            share = stretch / steps * (1.04 + 0.03 * each)  # programs share fewer of their loads
+        part_steps = math.ceil(steps / (parts - 1 + 1 / each))
+        if part_steps * (parts - 1) < steps:
+            share = part_steps / steps * (1.04 + 0.03 * each)  # programs share fewer of their loads
             adding_up = (parts + (each - 1) / 2) * (tile.m * tile.n) ** 0.5 / 24
             time = estimate(tile, M, N, K, share) + adding_up
-            yield time, Split(tile, parts, programs, stretch)
+            yield time, Split(tile, parts, programs, part_steps)
 
 
 @functools.lru_cache(maxsize=4096)

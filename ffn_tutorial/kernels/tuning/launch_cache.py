@@ -1,13 +1,17 @@
-"""Cheap launches. Working out what to launch can take longer than a small product runs."""
+"""Cheap launches. Working out what to launch can take longer than a small product runs.
+
+This leans on Triton's compiled kernels and its knobs. If a release moves them, every launch takes
+Triton's own route.
+"""
 
 import functools
+import operator
 import threading
 from collections.abc import Callable, Hashable, Sequence
 from contextvars import ContextVar
 from typing import Any, NamedTuple
 
 import torch
-import triton
 from torch import Tensor
 from triton import knobs
 
@@ -16,8 +20,11 @@ from .tma import Descriptor
 COMPILED: dict[Hashable, Any] = {}
 REPLAYS: dict[Hashable, list[Any]] = {}
 RECORDING: ContextVar[list[Any] | None] = ContextVar("recording", default=None)
-SHORTCUT = True  # turned off by whatever needs to see each launch
 THREAD = threading.local()
+# What Triton's own launch puts in its cache key, beside the arguments.
+SETTINGS = operator.attrgetter(
+    "runtime.debug", "runtime.add_stages_inspection_hook", "compilation.instrumentation_mode"
+)
 
 
 def bind_context() -> None:
@@ -30,10 +37,15 @@ def bind_context() -> None:
         THREAD.has_context = True
 
 
-def compiler_settings() -> Hashable:
-    """What Triton's own launch puts in its cache key, beside the arguments."""
-    pipeline = knobs.runtime.add_stages_inspection_hook
-    return knobs.runtime.debug, knobs.compilation.instrumentation_mode, pipeline
+def can_read_settings() -> bool:
+    try:
+        SETTINGS(knobs)
+    except AttributeError:
+        return False
+    return True
+
+
+SHORTCUT = can_read_settings()  # also turned off by whatever needs to see each launch
 
 
 def relaunch(kernel: Any, programs: int, variant: Hashable, *args: Any, **options: Any) -> None:
@@ -42,15 +54,16 @@ def relaunch(kernel: Any, programs: int, variant: Hashable, *args: Any, **option
     `variant` must differ whenever the compiled code would: in device, dtypes, blocks or constants.
     """
     bind_context()
-    key = (id(kernel), variant, compiler_settings())
+    key = (id(kernel), variant, SHORTCUT and SETTINGS(knobs))
     if SHORTCUT and key in COMPILED:
         run = COMPILED[key][programs, 1, 1]
         run(*args)
     else:
         run = functools.partial(kernel[(programs,)], **options)
         compiled = run(*args)
-        if isinstance(compiled, triton.compiler.CompiledKernel):  # the interpreter returns none
-            COMPILED[key], run = compiled, compiled[programs, 1, 1]
+        if SHORTCUT and hasattr(compiled, "__getitem__"):  # the interpreter returns None
+            COMPILED[key] = compiled
+            run = compiled[programs, 1, 1]
     if (recording := RECORDING.get()) is not None:
         recording.append((run, args))
 
@@ -65,11 +78,13 @@ class Slot(NamedTuple):
 
 def take_out(tensors: Sequence[Any], args: Sequence[Any]) -> tuple[list[Any], list[Slot]]:
     """The arguments without their tensors, which a recording must not keep alive."""
-    rest, slots, identities = list(args), [], [id(x) for x in tensors]
+    rest, slots = list(args), []
+    identities = [id(x) for x in tensors]
     for position, arg in enumerate(args):
         layout: tuple[Any, ...] = ()
         if isinstance(arg, Descriptor):
-            arg, layout = arg.base, (arg.shape, arg.strides, arg.block_shape)
+            layout = (arg.shape, arg.strides, arg.block_shape)
+            arg = arg.base
         if isinstance(arg, Tensor):
             slots.append(Slot(position, identities.index(id(arg)), layout))
             rest[position] = None
@@ -85,7 +100,7 @@ def replay(
     must differ whenever anything but their addresses would.
     """
     bind_context()
-    key = (launches, options, variant, compiler_settings())
+    key = (launches, options, variant, SHORTCUT and SETTINGS(knobs))
     if SHORTCUT and (recorded := REPLAYS.get(key)):
         for run, rest, slots in recorded:
             args = rest.copy()

@@ -1,9 +1,12 @@
-"""Tensor descriptors: Hopper's copy engine moves whole blocks, and deals with ragged edges."""
+"""TMA, Hopper's tensor memory accelerator: given a descriptor, it moves whole blocks."""
 
 import triton
 import triton.language as tl
 from torch import Tensor
 from triton.tools.tensor_descriptor import TensorDescriptor
+
+MOST_INDEX = 2**30  # coordinates are 32-bit, and a block may overhang
+MOST_STRIDE = 2**37  # TMA takes strides of under 2**40 bytes
 
 
 class Descriptor(TensorDescriptor):
@@ -17,10 +20,15 @@ def is_transposed(x: Tensor) -> bool:
 
 def can_describe(x: Tensor) -> bool:
     """Whether a 16-bit matrix has contiguous rows or columns, each starting on 16 bytes."""
-    (rows, cols), (row_step, col_step) = x.shape, x.stride()
-    length, inner, outer = (cols, 1, row_step) if col_step == 1 else (rows, row_step, col_step)
-    aligned = outer % 8 == 0 and x.data_ptr() % 16 == 0
-    return aligned and inner == 1 and length <= outer < 2**37 and 0 < rows < 2**30 > cols > 0
+    rows, cols = x.shape
+    row_step, col_step = x.stride()
+    if col_step != 1:  # look at its transpose
+        rows, cols = cols, rows
+        row_step, col_step = col_step, row_step
+    is_aligned = row_step % 8 == 0 and x.data_ptr() % 16 == 0
+    is_dense = col_step == 1 and cols <= row_step
+    is_in_range = 0 < rows < MOST_INDEX and 0 < cols < MOST_INDEX and row_step < MOST_STRIDE
+    return is_aligned and is_dense and is_in_range
 
 
 def describe(x: Tensor, rows: int, cols: int) -> Descriptor:
@@ -33,6 +41,7 @@ def describe(x: Tensor, rows: int, cols: int) -> Descriptor:
 
 @triton.jit
 def load_block(desc, row, col, TRANSPOSED: tl.constexpr):
+    """The block that starts at (row, col), however the matrix is stored."""
     if TRANSPOSED:
         return desc.load([col, row]).T  # free: the tensor cores read either order
     else:

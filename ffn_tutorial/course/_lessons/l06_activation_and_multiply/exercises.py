@@ -54,9 +54,10 @@ def _pass_the_activation(launcher: Callable[..., Any], input: Tensor, name: str)
 
 
 def _plug_into_the_package(activation: Any, input: Tensor) -> Tensor:
-    from ....kernels.act_and_mul import act_and_mul
+    from ....kernels.act_and_mul import run_act_and_mul
+    from ....kernels.common.activations import activation_function
 
-    return act_and_mul(input, activation)
+    return run_act_and_mul(input, activation_function(activation), None)
 
 
 _NARROW = Case("rows that do not fill a block", lambda: (_input(3, 6),))
