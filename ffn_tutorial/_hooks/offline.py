@@ -4,6 +4,8 @@ import contextlib
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
+from .guard import private_api
+
 
 class Target(NamedTuple):
     backend: str
@@ -62,10 +64,8 @@ def compile_only(name: str) -> Iterator[list[Any]]:
     def run(kernel: Any, *args: Any, grid: Any, warmup: bool, **options: Any) -> None:
         compiled.append(original(kernel, *args, grid=grid, warmup=True, **options))
 
-    try:
+    with private_api("Triton", "compile for a GPU that is absent"):
         triton.runtime.driver.set_active(_AbsentGpu(name))
-    except AttributeError as error:
-        raise RuntimeError(f"Triton {triton.__version__} cannot compile without a GPU") from error
     arch = target.arch if isinstance(target.arch, int) else 0
     KNOWN_GPUS[torch.device("cpu")] = Gpu(arch, target.sms, target.shared_memory)
     triton.JITFunction.run, checks.CPU_CAN_LAUNCH = run, True

@@ -35,7 +35,7 @@ def disagreement(got: Any, expected: Any, dtype: torch.dtype, depth: int = 1) ->
     scale = math.sqrt(sum(map(_sum_of_squares, expected_parts)) / got.numel())
     if not math.isfinite(scale):
         return math.inf
-    total = 0.0
+    total = squared_error = 0.0
     for ours, theirs in zip(got_parts, expected_parts, strict=True):
         over = excess(
             ours,
@@ -47,7 +47,12 @@ def disagreement(got: Any, expected: Any, dtype: torch.dtype, depth: int = 1) ->
             precision=torch.float32,
         )
         total += _sum_of_squares(over)
-    return math.sqrt(total / got.numel())
+        squared_error += _sum_of_squares(ours.float() - theirs.float())
+    # A few large values, such as a softmax's, count for little above. So hold their RMS to it too.
+    size = torch.tensor(scale, dtype=torch.float64)
+    off = size + math.sqrt(squared_error / got.numel())
+    whole = excess(off, size, roundings=roundings, rounded_to=dtype, tf32_roundings=tf32_roundings)
+    return max(math.sqrt(total / got.numel()), float(whole))
 
 
 def _sum_of_squares(x: Tensor) -> float:

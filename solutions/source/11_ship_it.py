@@ -584,7 +584,7 @@ with tempfile.TemporaryDirectory() as folder:
 #
 # | Option | What it adds |
 # |---|---|
-# | `--backward` | the gradient kernels, autocast, and a custom op like yours of exercise 2, for `torch.compile` |
+# | `--backward` | gradients, autocast, and a custom op like yours, for `torch.compile` |
 # | `--tuned` | the Hopper and few-token kernels of lesson 09, for the ops that have them |
 #
 # `ffn-tutorial export --help` lists the ops. Name several, and they share one file.

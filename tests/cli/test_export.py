@@ -5,8 +5,11 @@ import os
 import subprocess
 import sys
 
+import numpy
 import pytest
 import torch
+import triton
+from packaging.version import Version
 from support import DEVICE, DTYPES, rand
 
 import ffn_tutorial as ft
@@ -22,6 +25,14 @@ RUN_ALONE = (
 )
 
 
+runs_loops = pytest.mark.skipif(
+    DEVICE.type == "cpu"
+    and Version(triton.__version__) < Version("3.7")
+    and Version(numpy.__version__) >= Version("2.4"),
+    reason="outside the package, Triton 3.6's interpreter needs NumPy older than 2.4",
+)
+
+
 def export_variants(op, folder):
     texts = dict.fromkeys(assemble([op], *variant) for variant in VARIANTS)
     paths = [folder / f"{op}_{number}.py" for number in range(len(texts))]
@@ -30,6 +41,7 @@ def export_variants(op, folder):
     return paths
 
 
+@runs_loops
 @pytest.mark.parametrize("op", OPS)
 def test_every_variant_passes_its_self_test(op, tmp_path):
     paths = export_variants(op, tmp_path)
@@ -88,7 +100,7 @@ def test_no_overwriting_and_no_dropped_gradient(tmp_path, capsys):
 def test_missing_folders_are_made(tmp_path):
     path = tmp_path / "new" / "folder" / "x.py"
     assert main(["export", "rmsnorm", "-o", str(path)]) == 0
-    assert path.read_text() == assemble("rmsnorm", tuned=False, backward=False)
+    assert path.read_text() == assemble(["rmsnorm"], tuned=False, backward=False)
 
 
 @pytest.mark.parametrize("op", OPS)
@@ -114,6 +126,7 @@ def test_a_plain_export_is_short_and_starts_with_its_kernel(op, most):
     assert "triton.runtime" not in text and "fastest_of" not in text
 
 
+@runs_loops
 def test_several_ops_share_a_file(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     assert main(["export", "rmsnorm", "silu_and_mul", "rmsnorm", "ffn"]) == 0

@@ -14,7 +14,8 @@ import pytest
 import ffn_tutorial
 
 COMMAND = [sys.executable, "-m", "ffn_tutorial"]
-ENVIRONMENT = {"PYTHONPATH": str(Path(ffn_tutorial.__file__).parents[1])}
+SEARCH_PATH = [str(Path(ffn_tutorial.__file__).parents[1]), os.environ.get("PYTHONPATH", "")]
+ENVIRONMENT = {"PYTHONPATH": os.pathsep.join(filter(None, SEARCH_PATH))}
 # Starts a process outside its own group, then loops in C code, where no Python thread can run.
 ENDLESS = """\
 def endless(*args):
@@ -57,8 +58,12 @@ def interrupt(tmp_path):
                 start_new_session=True, preexec_fn=hear_signals,
             )  # fmt: skip
         try:
-            started = wait_until(lambda: note.exists() and note.read_text().endswith("\n"), 200)
-            assert started, errors.read_text()
+
+            def has_started():
+                return note.exists() and note.read_text().endswith("\n")
+
+            wait_until(lambda: has_started() or process.poll() is not None, 200)
+            assert has_started(), errors.read_text()
             pids = [int(pid) for pid in note.read_text().split()]
             assert all(map(is_running, pids))
             from_terminal = number in (signal.SIGINT, signal.SIGHUP)

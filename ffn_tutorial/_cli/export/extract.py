@@ -90,7 +90,7 @@ class Library:
     def import_lines(self, text: str, packages: Collection[str]) -> str:
         """The imports from `packages` that `text` needs, in isort's order."""
         wanted: dict[str, list[str]] = {}
-        for name in sorted(self.imports.keys() & names_used(text)):
+        for name in sorted((self.imports.keys() - self.definitions.keys()) & set(names_used(text))):
             module, what = self.imports[name]
             if (module or what).partition(".")[0].partition(" ")[0] in packages:
                 wanted.setdefault(module, []).append(what)

@@ -112,7 +112,7 @@ def activation_derivative(activation: Activation) -> Any:
     if isinstance(activation, tuple):
         return activation[1]
     raise NotImplementedError(
-        f"activation {activation.fn.__name__!r} came with no derivative, so it has no gradient. "
+        f"activation {activation.__name__!r} came with no derivative, so it has no gradient. "
         "Write the derivative as a second @triton.jit function and pass "
         "activation=(function, derivative), or make_act_and_mul(function, derivative)."
     )

@@ -6,7 +6,6 @@ from torch import Tensor
 from ..common.activations import Activation, activation_function
 from ..common.checks import FLOAT_DTYPES, check_input, check_like, check_number, check_weight
 from ..common.paths import Path, fastest_of
-from ..common.shapes import as_rows
 from .hopper import launch_hopper_block, launch_hopper_steps, suits_hopper_block, suits_hopper_steps
 from .one_token import launch_one_token, suits_one_token
 from .portable import Kept, Weights, launch_portable_ffn
@@ -32,7 +31,7 @@ def check_ffn(x: Tensor, w: Weights, eps: float, autocast: bool = False) -> None
 
 def run_ffn(x: Tensor, w: Weights, eps: float, activation: Activation, keep: Kept = None) -> Tensor:
     function = activation_function(activation)
-    out = torch.empty_like(x, memory_format=torch.contiguous_format)
+    out = torch.empty_like(x) if x.is_contiguous() else x.new_empty(x.shape)
     with torch.cuda.device_of(x):
-        launch_ffn(as_rows(x), w, eps, function, as_rows(out), keep)
+        launch_ffn(x, w, eps, function, out, keep)
     return out

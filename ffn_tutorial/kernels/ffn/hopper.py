@@ -8,7 +8,7 @@ from torch import Tensor
 from triton.language.extra.cuda import gdc_launch_dependents, gdc_wait
 
 from ..common.device import Gpu, describe_gpu, has_pdl
-from ..common.shapes import cdiv
+from ..common.shapes import as_rows, cdiv
 from ..matmul import launch_matmul
 from ..matmul.hopper import launch_hopper_matmul
 from ..matmul.split_k import COUNTS, launch_split_matmul, new_workspace
@@ -36,17 +36,23 @@ def hopper_norm_kernel(
     )
 
 
+def as_matrix(x: Tensor) -> Tensor:
+    """A contiguous tensor's rows. Even if there is only one, its stride is then the width."""
+    return x.view(-1).view(-1, x.shape[-1])
+
+
 def suits_hopper_steps(x: Tensor, w: Weights, *rest: Any) -> bool:
-    M, width = x.shape
+    width, inner = w.gate.shape
     if describe_gpu(x.device).arch != 90 or w.gate.element_size() != 2:
         return False
-    is_aligned = width % 8 == 0 and w.gate.shape[1] % 8 == 0
-    return is_aligned and 0 < M < MOST_INDEX and share_a_descriptor(w.gate, w.up)
+    is_aligned = width % 8 == 0 and inner % 8 == 0
+    return is_aligned and 0 < x.numel() < MOST_INDEX * width and share_a_descriptor(w.gate, w.up)
 
 
 def launch_hopper_steps(
     x: Tensor, w: Weights, eps: float, activation: Any, out: Tensor, keep: Kept
 ) -> None:
+    x, out = as_rows(x), as_matrix(out)
     h, hidden = new_intermediates(w, out)
     launch_portable_rmsnorm(x, w.norm, eps, h)
     launch_hopper_gated(h, w.gate, w.up, activation, hidden, keep)
@@ -56,8 +62,8 @@ def launch_hopper_steps(
 def suits_hopper_block(x: Tensor, w: Weights, *rest: Any) -> bool:
     if not suits_hopper_steps(x, w) or x.dtype != w.gate.dtype:
         return False
-    norm_is_dense = w.norm.is_contiguous() and w.norm.data_ptr() % 16 == 0
-    return norm_is_dense and x.is_contiguous() and can_describe(x) and can_describe(w.down)
+    are_aligned = x.data_ptr() % 16 == 0 and w.norm.data_ptr() % 16 == 0
+    return are_aligned and x.is_contiguous() and w.norm.is_contiguous() and can_describe(w.down)
 
 
 def three_launches(
@@ -75,6 +81,7 @@ def three_launches(
     eps: float,
     activation: Any,
 ) -> None:
+    x, out = as_matrix(x), as_matrix(out)
     M, width = x.shape
     h = out  # it has been read by the time the output is written
     rows, cols, warps = rmsnorm_block(width)
@@ -96,13 +103,14 @@ def launch_hopper_block(
     x: Tensor, w: Weights, eps: float, activation: Any, out: Tensor, keep: Kept
 ) -> None:
     """The launches are recorded once for each variant, so all that changes them must be in it."""
-    (M, width), inner = x.shape, w.gate.shape[1]
+    width, inner = w.gate.shape
+    M = x.numel() // width
     device = x.device
     gpu = describe_gpu(device)
     parts = split_plan(gpu, M, width, inner).parts
     workspace = new_workspace(out, parts) if parts > 1 else None
     written = (x.new_empty((M, inner)), out, workspace, *(keep or (None, None)))
-    layout = (x.stride(), w.gate.stride(), w.down.stride(), w.up.data_ptr() - w.gate.data_ptr())
+    layout = (w.gate.stride(), w.down.stride(), w.up.data_ptr() - w.gate.data_ptr())
     replay(
         three_launches, (x, *w, *written), gpu, float(eps), activation,
         variant=(device, x.dtype, M, width, inner, layout, keep is None),

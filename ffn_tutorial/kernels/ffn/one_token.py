@@ -93,7 +93,7 @@ def suits_one_token(
     x: Tensor, w: Weights, eps: float, activation: Any, out: Tensor, keep: Kept
 ) -> bool:
     """Inference on an NVIDIA GPU, with weights stored as nn.Linear's."""
-    if x.shape[0] != 1 or keep is not None or describe_gpu(x.device).arch == 0:
+    if x.numel() != x.shape[-1] or keep is not None or describe_gpu(x.device).arch == 0:
         return False
     return w.gate.numel() > 0 and w.gate.stride(0) == w.up.stride(0) == w.down.stride(0) == 1
 
@@ -107,7 +107,7 @@ def launch_one_token(
     x, w_norm = x.contiguous(), w.norm.contiguous()
     hidden = w.gate.new_empty(inner)
     strides = (w.gate.stride(1), w.up.stride(1), w.down.stride(1))
-    aligned = tuple(tensor.data_ptr() % 16 == 0 for tensor in (x, w_norm, w.gate, w.up, w.down))
+    aligned = tuple([tensor.data_ptr() % 16 == 0 for tensor in (x, w_norm, w.gate, w.up, w.down)])
     variant = (device, pdl, x.dtype, w.gate.dtype, width, inner, strides, aligned)
     block = gated_block(width)
     relaunch(

@@ -7,7 +7,7 @@ import triton.language as tl
 from torch import Tensor
 
 from ..common.device import describe_gpu
-from ..common.shapes import cdiv
+from ..common.shapes import as_rows, cdiv
 from ..common.tiles import choose_tile, dot, dot_precision, grouped_tile
 from ..matmul.portable import launch_portable_matmul
 from ..rmsnorm.portable import launch_portable_rmsnorm
@@ -93,7 +93,7 @@ def new_intermediates(w: Weights, out: Tensor) -> tuple[Tensor, Tensor]:
 def launch_portable_ffn(
     x: Tensor, w: Weights, eps: float, activation: Any, out: Tensor, keep: Kept
 ) -> None:
-    """`x` is a matrix, and `out` is contiguous."""
+    x, out = as_rows(x), as_rows(out)
     h, hidden = new_intermediates(w, out)
     launch_portable_rmsnorm(x, w.norm, eps, h)
     launch_portable_gated(h, w, activation, hidden, keep)

@@ -14,7 +14,9 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 from triton import knobs
+from triton.runtime import driver
 
+from ..common.checks import INTERPRETED
 from .tma import Descriptor
 
 COMPILED: dict[Hashable, Any] = {}
@@ -35,6 +37,13 @@ def bind_context() -> None:
     if not hasattr(THREAD, "has_context") and torch.cuda.is_initialized():
         torch.cuda.set_device(torch.cuda.current_device())
         THREAD.has_context = True
+
+
+def current_stream() -> dict[str, int]:
+    """As a keyword for compiled kernels, each of which would otherwise look it up."""
+    if INTERPRETED.value or not torch.cuda.is_initialized():
+        return {}
+    return {"stream": driver.active.get_current_stream(torch.cuda.current_device())}
 
 
 def can_read_settings() -> bool:
@@ -79,14 +88,14 @@ class Slot(NamedTuple):
 def take_out(tensors: Sequence[Any], args: Sequence[Any]) -> tuple[list[Any], list[Slot]]:
     """The arguments without their tensors, which a recording must not keep alive."""
     rest, slots = list(args), []
-    identities = [id(x) for x in tensors]
+    addresses = [None if x is None else x.data_ptr() for x in tensors]
     for position, arg in enumerate(args):
         layout: tuple[Any, ...] = ()
         if isinstance(arg, Descriptor):
             layout = (arg.shape, arg.strides, arg.block_shape)
             arg = arg.base
         if isinstance(arg, Tensor):
-            slots.append(Slot(position, identities.index(id(arg)), layout))
+            slots.append(Slot(position, addresses.index(arg.data_ptr()), layout))
             rest[position] = None
     return rest, slots
 
@@ -96,17 +105,18 @@ def replay(
 ) -> None:
     """`launches(*tensors, *options)`, whose own Python runs only once for each `variant`.
 
-    It must do nothing but `relaunch` on these very tensors, some of which may be None. `variant`
-    must differ whenever anything but their addresses would.
+    It must do nothing but `relaunch` on these tensors, or on views that start where they do. Some
+    may be None. `variant` must differ whenever anything but their addresses would.
     """
     bind_context()
     key = (launches, options, variant, SHORTCUT and SETTINGS(knobs))
     if SHORTCUT and (recorded := REPLAYS.get(key)):
+        where = current_stream()
         for run, rest, slots in recorded:
             args = rest.copy()
             for position, tensor, layout in slots:
                 args[position] = Descriptor(tensors[tensor], *layout) if layout else tensors[tensor]
-            run(*args)
+            run(*args, **where)
         return
     recording: list[Any] = []
     token = RECORDING.set(recording)
@@ -114,7 +124,7 @@ def replay(
         launches(*tensors, *options)
     finally:
         RECORDING.reset(token)
-    given = [id(x) for x in tensors if x is not None]
+    given = [x.data_ptr() for x in tensors if x is not None]
     if SHORTCUT and len(set(given)) == len(given):  # one tensor in two roles: which slot is which?
         if len(REPLAYS) >= 4096:
             REPLAYS.clear()
