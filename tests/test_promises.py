@@ -142,5 +142,10 @@ def test_a_pickled_patched_model(release, device):
     stored = torch.load(release / "patched_logits.pt", map_location=device)
     model = torch.load(release / "patched.pt", map_location=device, weights_only=False)
     assert "already patched" in ft.patch(model).reason
+    # transformers does not keep its own attention's private attributes from release to release.
+    for layer in model.model.layers:
+        fresh = type(layer.self_attn)(model.config, 0).to(device)
+        fresh.load_state_dict(layer.self_attn.state_dict())
+        layer.self_attn = fresh
     logits = model(stored["ids"], use_cache=False).logits
     torch.testing.assert_close(logits, stored["logits"], rtol=1e-4, atol=1e-4)

@@ -10,6 +10,7 @@ import json
 import random
 import re
 import sys
+from unittest import mock
 
 import torch
 import triton
@@ -28,14 +29,11 @@ def requested_kernels():
     """Collects Triton's own cache key for each launch. Equal ones are one compiled kernel."""
     keys = []
 
-    def note(*, key, fn, **_):
-        keys.append((fn.name, key))
-        return True  # which tells Triton to stop there
+    def note(kernel, key, *rest):
+        keys.append((kernel.__name__, key))
 
-    triton.knobs.runtime.jit_cache_hook = note
-    with compile_only("sm_90"):
+    with compile_only("sm_90"), mock.patch.object(triton.JITFunction, "_do_compile", note):
         yield keys
-    triton.knobs.runtime.jit_cache_hook = None
 
 
 def tensor(shape, dtype, transposed=False, padding=0, offset=0):
@@ -65,7 +63,10 @@ def some_call(pick):
     activation = pick("activation", "silu", "gelu")
     triton.knobs.runtime.debug = pick("debug", False, False, True)
     with torch.autocast("cpu", dtype, enabled=stream != dtype):
-        if pick("op", "matmul", "ffn", "ffn") == "matmul":
+        op = pick("op", "matmul", "matmul", "ffn", "ffn", "ffn", "ffn", "rmsnorm")
+        if op == "rmsnorm":
+            return ft.rmsnorm(pick.tensor("x", (M, K), stream), pick.tensor("norm", (K,), stream))
+        if op == "matmul":
             a, b = pick.tensor("x", (M, K), dtype), pick.tensor("b", (K, N), dtype)
             bias = pick.tensor("bias", (N,), dtype) if pick("has bias", False, True) else None
             residual = tensor((M, N), stream) if pick("has residual", False, True) else None
@@ -79,7 +80,7 @@ def some_call(pick):
 def make_neighbouring_calls():
     """Random calls, each made again with every one of its choices drawn afresh in turn."""
     random.seed(0)
-    for _ in range(250):
+    for _ in range(300):
         some_call(first := Choices())
         for name in first:
             some_call(Choices({key: value for key, value in first.items() if key != name}))
@@ -88,9 +89,8 @@ def make_neighbouring_calls():
 class Keys(dict):
     """A cache that never hits, and remembers the key that it was last asked for."""
 
-    def __contains__(self, key):
+    def get(self, key):
         self.last = key
-        return False
 
 
 def launch_keys():
@@ -135,8 +135,8 @@ def launch_keys_without_the_dtype():
             return tuple(without(part) for part in key if not isinstance(part, torch.dtype))
         return key
 
-    contains, store = Keys.__contains__, Recordings.__setitem__
-    Keys.__contains__ = lambda self, key: contains(self, without(key))
+    get, store = Keys.get, Recordings.__setitem__
+    Keys.get = lambda self, key: get(self, without(key))
     Recordings.__setitem__ = lambda self, key, launches: store(self, without(key), launches)
     return launch_keys()
 

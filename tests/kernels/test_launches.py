@@ -8,11 +8,16 @@ import sys
 from pathlib import Path
 
 import pytest
+import torch
+import triton
 from lessons import ROOT
+from support import ffn_inputs
+
+import ffn_tutorial as ft
 
 SHORTCUTS = {
     "hopper_norm_kernel", "hopper_gated_kernel", "hopper_matmul_kernel", "split_matmul_kernel",
-    "one_token_gated_kernel", "one_token_down_kernel", "replay",
+    "one_token_gated_kernel", "one_token_down_kernel", "rmsnorm_kernel", "replay",
 }  # fmt: skip
 
 
@@ -75,3 +80,19 @@ def test_a_product_is_a_threads_first_cuda_call(backward):
     code = FRESH_THREAD.format(backward=backward)
     run = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True)
     assert run.returncode == 0, run.stderr[-2000:]
+
+
+@pytest.mark.hopper
+def test_a_profilers_hooks_see_every_shortcut():
+    x, *weights = ffn_inputs((40, 64), 128, torch.bfloat16)
+
+    def calls():
+        return ft.ffn(x, *weights), ft.ffn(x[0], *weights), ft.rmsnorm(x, weights[0])
+
+    expected, seen = calls(), []
+    triton.knobs.runtime.launch_enter_hook.add(seen.append)
+    try:
+        got = calls()
+    finally:
+        triton.knobs.runtime.launch_enter_hook.remove(seen.append)
+    assert len(seen) == 3 + 2 + 1 and all(map(torch.equal, got, expected))

@@ -134,6 +134,14 @@ def test_a_repeated_launch_takes_each_calls_own_arguments(as_gpu, shape, inner):
     check((rand(*shape[:-1], 65, dtype=HALF)[..., 1:], w_norm, gate, up, down))
 
 
+def test_a_repeated_rmsnorm_takes_each_calls_own_arguments(as_gpu):
+    as_gpu(90, sms=2)
+    for rows, eps, layout in itertools.product((1, 35), (1e-6, 0.5), ("contiguous", "unaligned")):
+        x, weight = rand(rows, 1, 72, dtype=HALF, layout=layout), rand(72, dtype=HALF)
+        expected = ft.reference.rmsnorm(widen(x), widen(weight), eps)
+        assert_close(ft.rmsnorm(x, weight, eps), expected, terms=72)
+
+
 def test_a_replay_keeps_no_tensor_and_confuses_none(as_gpu):
     as_gpu(90, sms=2)
     x, w_norm, gate, up, down = packed(ffn_inputs((64, 64), 64, HALF), "contiguous")

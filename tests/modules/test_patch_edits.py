@@ -318,6 +318,7 @@ def test_export_keeps_ffn_in_the_graph(strict):
 def test_fsdp2_comes_after_the_patch(tmp_path):
     script = Path(__file__).with_name("fsdp_worker.py")
     on_cpu = os.environ | {"CUDA_VISIBLE_DEVICES": "", "TRITON_INTERPRET": "1"}  # gloo's device
+    on_cpu.pop("FFN_TUTORIAL_REQUIRE_GPU", None)
     ranks = [
         subprocess.Popen([sys.executable, script, str(n), tmp_path / "store"], env=on_cpu)
         for n in range(2)

@@ -88,12 +88,18 @@ def _notes(ops: Sequence[str], tuned: bool, backward: bool) -> str:
     return textwrap.fill(" ".join(notes), 100, break_on_hyphens=False)
 
 
+def _kernels_of(op: str, tuned: bool) -> set[str]:
+    definitions = _library([op], tuned, backward=False).needed_by([op])
+    return {definition.name for definition in definitions if definition.name.endswith("_kernel")}
+
+
 def has_tuned_path(op: str) -> bool:
-    return any(map(_table_of_paths, _library([op], tuned=True, backward=False).needed_by([op])))
+    """A path that only launches the same kernel more cheaply is not worth a reader's time."""
+    return _kernels_of(op, tuned=True) != _kernels_of(op, tuned=False)
 
 
 def assemble(ops: Sequence[str], tuned: bool, backward: bool) -> str:
-    library = _library(ops, tuned, backward)
+    library = _library(ops, tuned and any(map(has_tuned_path, ops)), backward)
     code = join(arrange(library.needed_by(ops), ops))
     body = f"{code}\n\n\n{self_test.write(ops, backward, library)}"
     header = templates.HEADER.format(

@@ -58,7 +58,7 @@ def ffn_backward(
             del dh
         if needs_gate or needs_up:
             h = dout.new_empty(dout.shape)
-            launch_rmsnorm(as_rows(x), w.norm, eps, h)
+            launch_rmsnorm(x, w.norm, eps, h)
             dw_gate = weight_gradient(h, dgate, w.gate) if needs_gate else None
             dw_up = weight_gradient(h, dup, w.up) if needs_up else None
     return dx if needs_x else None, dw_norm if needs_norm else None, dw_gate, dw_up, dw_down

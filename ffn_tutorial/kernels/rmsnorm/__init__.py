@@ -4,13 +4,16 @@ import torch
 from torch import Tensor
 
 from ..common.checks import check_input, check_like, check_number
-from ..common.paths import fastest_of
-from ..common.shapes import as_rows
+from ..common.paths import Path, fastest_of
+from .cached import launch_cached_rmsnorm, suits_cached_rmsnorm
 from .portable import launch_portable_rmsnorm
 from .portable import rmsnorm_kernel as rmsnorm_kernel  # learners' notebooks look for it here
 
-# The portable kernel already runs at the speed of a copy.
-launch_rmsnorm = fastest_of(otherwise=launch_portable_rmsnorm)
+# The portable kernel already runs at the speed of a copy, so there is no other.
+launch_rmsnorm = fastest_of(
+    Path(suits_cached_rmsnorm, launch_cached_rmsnorm),  # NVIDIA, contiguous: a cheaper launch
+    otherwise=launch_portable_rmsnorm,
+)
 
 
 def check_rmsnorm(x: Tensor, weight: Tensor, eps: float) -> None:
@@ -22,5 +25,5 @@ def check_rmsnorm(x: Tensor, weight: Tensor, eps: float) -> None:
 def run_rmsnorm(x: Tensor, weight: Tensor, eps: float) -> Tensor:
     out = x.new_empty(x.shape)
     with torch.cuda.device_of(x):
-        launch_rmsnorm(as_rows(x), weight, eps, out)
+        launch_rmsnorm(x, weight, eps, out)
     return out

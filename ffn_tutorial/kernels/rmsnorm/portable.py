@@ -5,7 +5,7 @@ import triton
 import triton.language as tl
 from torch import Tensor
 
-from ..common.shapes import cdiv, next_power_of_2
+from ..common.shapes import as_rows, cdiv, next_power_of_2
 
 
 @triton.jit(do_not_specialize=["n_rows"])
@@ -52,7 +52,8 @@ def rmsnorm_block(n_cols: int) -> tuple[int, int, int]:
 
 
 def launch_portable_rmsnorm(x: Tensor, weight: Tensor, eps: float, out: Tensor) -> None:
-    """Normalise the rows of the matrix `x` into the contiguous `out`."""
+    """Normalise the rows of `x` into the contiguous `out`."""
+    x = as_rows(x)
     n_rows, n_cols = x.shape
     if out.numel() > 0:
         rows, cols, warps = rmsnorm_block(n_cols)

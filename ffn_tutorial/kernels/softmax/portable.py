@@ -9,12 +9,14 @@ from ..common.blocks import reduction_block
 
 
 @triton.jit
-def masked_scores(x_row, mask_row, cols, n_cols, scale):
-    """Some columns of x * scale + mask in fp32, with -inf past the end of the row."""
-    scores = tl.load(x_row + cols, mask=cols < n_cols).to(tl.float32) * scale
+def masked_scores(x_row, mask_row, start, n_cols, scale, BLOCK: tl.constexpr):
+    """BLOCK columns of x * scale + mask from `start` on, in fp32, with -inf past the row's end."""
+    cols = tl.arange(0, BLOCK)
+    inside = cols < n_cols - start
+    scores = tl.load(x_row + start + cols, mask=inside, other=0.0).to(tl.float32) * scale
     if mask_row is not None:
-        scores += tl.load(mask_row + cols, mask=cols < n_cols).to(tl.float32)
-    return tl.where(cols < n_cols, scores, float("-inf"))
+        scores += tl.load(mask_row + start + cols, mask=inside, other=0.0).to(tl.float32)
+    return tl.where(inside, scores, float("-inf"))
 
 
 @triton.jit
@@ -46,25 +48,26 @@ def row_softmax_kernel(
     scale = tl.cast(scale, tl.float32)  # torch.compile would pass it as fp64
 
     if WHOLE_ROW:  # the row stays in registers, so it is read once
-        scores = masked_scores(x_row, mask_row, cols, n_cols, scale)
+        scores = masked_scores(x_row, mask_row, 0, n_cols, scale, BLOCK)
         weights = exp_below(scores, tl.max(scores))
         tl.store(out_row + cols, weights * inverse_or_one(tl.sum(weights)), mask=cols < n_cols)
     else:
         # The online softmax: whenever a chunk raises the maximum, rescale the total so far.
         maximum = tl.full((), float("-inf"), tl.float32)
         total = tl.full((), 0.0, tl.float32)
-        chunks = tl.cdiv(n_cols, BLOCK)
-        for chunk in range(chunks):
-            scores = masked_scores(x_row, mask_row, chunk * BLOCK + cols, n_cols, scale)
+        for start in range(0, n_cols, BLOCK):
+            scores = masked_scores(x_row, mask_row, start, n_cols, scale, BLOCK)
             raised = tl.maximum(maximum, tl.max(scores))
             total = total * exp_below(maximum, raised) + tl.sum(exp_below(scores, raised))
             maximum = raised
         # Go back from the end: the chunks read last are the likeliest to be in the cache still.
         inverse = inverse_or_one(total)
-        for chunk in range(chunks):
-            offs = (chunks - 1 - chunk) * BLOCK + cols
-            scores = masked_scores(x_row, mask_row, offs, n_cols, scale)
-            tl.store(out_row + offs, exp_below(scores, maximum) * inverse, mask=offs < n_cols)
+        last = (n_cols - 1) // BLOCK * BLOCK
+        for back in range(0, n_cols, BLOCK):
+            start = last - back
+            scores = masked_scores(x_row, mask_row, start, n_cols, scale, BLOCK)
+            weights = exp_below(scores, maximum) * inverse
+            tl.store(out_row + start + cols, weights, mask=cols < n_cols - start)
 
 
 def suits_row_softmax(

@@ -12,11 +12,11 @@ from contextvars import ContextVar
 from typing import Any, NamedTuple
 
 import torch
+import triton
 from torch import Tensor
 from triton import knobs
 from triton.runtime import driver
 
-from ..common.checks import INTERPRETED
 from .tma import Descriptor
 
 COMPILED: dict[Hashable, Any] = {}
@@ -27,23 +27,34 @@ THREAD = threading.local()
 SETTINGS = operator.attrgetter(
     "runtime.debug", "runtime.add_stages_inspection_hook", "compilation.instrumentation_mode"
 )
+KNOWS_THE_LAUNCHER = triton.__version__.startswith(("3.6.", "3.7.", "3.8.", "3.9."))
 
 
-def bind_context() -> None:
-    """Give this thread the CUDA context, which encoding a descriptor needs.
+def current_stream() -> int:
+    """Also gives a new thread, such as autograd's, the CUDA context.
 
-    A new thread, such as autograd's, has none until a call binds it, and a launch binds it too late.
+    Encoding a descriptor needs that, and Triton's launch binds it only afterwards.
     """
-    if not hasattr(THREAD, "has_context") and torch.cuda.is_initialized():
+    if not hasattr(THREAD, "has_context"):
+        if not torch.cuda.is_initialized():  # the interpreter, or compiling for an absent GPU
+            return 0
         torch.cuda.set_device(torch.cuda.current_device())
         THREAD.has_context = True
+    return driver.active.get_current_stream(torch.cuda.current_device())
 
 
-def current_stream() -> dict[str, int]:
-    """As a keyword for compiled kernels, each of which would otherwise look it up."""
-    if INTERPRETED.value or not torch.cuda.is_initialized():
-        return {}
-    return {"stream": driver.active.get_current_stream(torch.cuda.current_device())}
+def launch_compiled(compiled: Any, programs: int, stream: int, args: Sequence[Any]) -> None:
+    if KNOWS_THE_LAUNCHER and not has_launch_hooks():  # so nobody wants the launch described
+        handles = (compiled.function, compiled.packed_metadata)
+        compiled.run(programs, 1, 1, stream, *handles, None, None, None, *args)
+    else:
+        compiled[programs, 1, 1](*args, stream=stream)
+
+
+def has_launch_hooks() -> bool:
+    """Profilers add to these chains, or replace them with a function."""
+    enter, leave = knobs.runtime.launch_enter_hook, knobs.runtime.launch_exit_hook
+    return bool(getattr(enter, "calls", enter) or getattr(leave, "calls", leave))
 
 
 def can_read_settings() -> bool:
@@ -62,19 +73,21 @@ def relaunch(kernel: Any, programs: int, variant: Hashable, *args: Any, **option
 
     `variant` must differ whenever the compiled code would: in device, dtypes, blocks or constants.
     """
-    bind_context()
+    stream = current_stream()
     key = (id(kernel), variant, SHORTCUT and SETTINGS(knobs))
-    if SHORTCUT and key in COMPILED:
-        run = COMPILED[key][programs, 1, 1]
-        run(*args)
+    compiled = COMPILED.get(key) if SHORTCUT else None
+    if compiled is not None:
+        launch_compiled(compiled, programs, stream, args)
     else:
-        run = functools.partial(kernel[(programs,)], **options)
-        compiled = run(*args)
-        if SHORTCUT and hasattr(compiled, "__getitem__"):  # the interpreter returns None
+        compiled = kernel[(programs,)](*args, **options)  # the interpreter returns None
+        if SHORTCUT and compiled is not None:
             COMPILED[key] = compiled
-            run = compiled[programs, 1, 1]
-    if (recording := RECORDING.get()) is not None:
-        recording.append((run, args))
+    if (recording := RECORDING.get()) is None:
+        return
+    if compiled is not None:
+        recording.append((functools.partial(launch_compiled, compiled, programs), args))
+    else:
+        recording.append((lambda _, args: kernel[(programs,)](*args, **options), args))
 
 
 class Slot(NamedTuple):
@@ -108,15 +121,14 @@ def replay(
     It must do nothing but `relaunch` on these tensors, or on views that start where they do. Some
     may be None. `variant` must differ whenever anything but their addresses would.
     """
-    bind_context()
     key = (launches, options, variant, SHORTCUT and SETTINGS(knobs))
     if SHORTCUT and (recorded := REPLAYS.get(key)):
-        where = current_stream()
+        stream = current_stream()
         for run, rest, slots in recorded:
             args = rest.copy()
             for position, tensor, layout in slots:
                 args[position] = Descriptor(tensors[tensor], *layout) if layout else tensors[tensor]
-            run(*args, **where)
+            run(stream, args)
         return
     recording: list[Any] = []
     token = RECORDING.set(recording)
