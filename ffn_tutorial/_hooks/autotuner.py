@@ -28,3 +28,17 @@ def tuners_choose(**values: int) -> Iterator[None]:
 
     with mock.patch.object(Autotuner, "run", run_chosen):
         yield
+
+
+def tune_without_timing() -> None:
+    """From now on, every tuner runs its first config."""
+    with private_api("Triton", _PURPOSE):
+        from triton.runtime.autotuner import Autotuner
+
+        run = Autotuner.run
+
+    def run_first(tuner: Any, *args: Any, **kwargs: Any) -> Any:
+        with mock.patch.object(tuner, "configs", tuner.configs[:1]):
+            return run(tuner, *args, **kwargs)
+
+    Autotuner.run = run_first

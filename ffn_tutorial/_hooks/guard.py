@@ -1,7 +1,10 @@
-"""Turning a private API that a release has moved into an error that says what to do."""
+"""Replacing a private API for a while, and saying what to do if a release has moved it."""
 
 import contextlib
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
+from typing import Any
+
+Hook = tuple[Any, str, Any]  # an owner, the name of its attribute, and what replaces that
 
 
 class ApiMoved(RuntimeError):
@@ -18,3 +21,12 @@ def private_api(library: str, purpose: str) -> Iterator[None]:
             f"This release of {library} has moved what ffn_tutorial uses to {purpose} ({error}). "
             f"Upgrade ffn_tutorial, or install an earlier {library}."
         ) from None
+
+
+@contextlib.contextmanager
+def replaced(hooks: Iterable[Hook]) -> Iterator[None]:
+    with contextlib.ExitStack() as stack:
+        for owner, name, hook in hooks:
+            stack.callback(setattr, owner, name, getattr(owner, name))
+            setattr(owner, name, hook)
+        yield

@@ -1,41 +1,29 @@
-"""All use of Triton's private interpreter API.
+"""Making Triton's interpreter behave as a GPU does.
 
-Each hook is optional. If a Triton release moves what it leans on, the hook is left out, and
-`watch_memory` reports that it could not watch.
+Each repair is optional. If a Triton release moves what it leans on, the repair is left out.
 """
 
 import contextlib
 import functools
 import inspect
 import math
-from collections.abc import Callable, Iterable, Iterator
-from typing import Any, Protocol
+from collections.abc import Callable
+from typing import Any
 
 import numpy as np
 import triton.language as tl
 
 from ..kernels.common.checks import INTERPRETED
+from .autotuner import tune_without_timing
+from .guard import ApiMoved, Hook, replaced
 
-Hook = tuple[Any, str, Any]  # an owner, the name of its attribute, and what replaces that
 _MOVED = (ImportError, AttributeError)
-# A pointer's top bits say which argument it came from, so a stray address is never mistaken for
-# a good one into the tensor next door.
-_TAG_SHIFT = 52
 
 
 def _module() -> Any:
     from triton.runtime import interpreter
 
     return interpreter
-
-
-@contextlib.contextmanager
-def _replaced(hooks: Iterable[Hook]) -> Iterator[None]:
-    with contextlib.ExitStack() as stack:
-        for owner, name, hook in hooks:
-            stack.callback(setattr, owner, name, getattr(owner, name))
-            setattr(owner, name, hook)
-        yield
 
 
 @functools.cache
@@ -54,7 +42,7 @@ def as_on_a_gpu(launch: Callable[..., Any]) -> Callable[..., Any]:
         return launch
 
     def repaired(*args: Any) -> Any:
-        with _replaced(() if stand_in_for_gpu.cache_info().currsize else _repairs()):
+        with replaced(() if stand_in_for_gpu.cache_info().currsize else _repairs()):
             return launch(*args)
 
     return repaired
@@ -133,24 +121,10 @@ def stand_in_for_gpu() -> None:
     """Repair the interpreter for good, and let it run `@triton.autotune` and most of `libdevice`."""
     for owner, name, hook in _repairs():
         setattr(owner, name, hook)
-    for fix in (_first_autotune_config, _libdevice_in_numpy):
-        with contextlib.suppress(*_MOVED):
-            fix(_module())
-
-
-def _first_autotune_config(interpreter: Any) -> None:
-    from triton.runtime.autotuner import Autotuner
-
-    run = Autotuner.run
-
-    def run_first(tuner: Any, *args: Any, **kwargs: Any) -> Any:
-        configs, tuner.configs = tuner.configs, tuner.configs[:1]
-        try:
-            return run(tuner, *args, **kwargs)
-        finally:
-            tuner.configs = configs
-
-    Autotuner.run = run_first
+    with contextlib.suppress(*_MOVED):
+        _libdevice_in_numpy(_module())
+    with contextlib.suppress(ApiMoved):
+        tune_without_timing()
 
 
 def _libdevice_in_numpy(interpreter: Any) -> None:
@@ -174,76 +148,3 @@ def _libdevice_in_numpy(interpreter: Any) -> None:
     for name, function in functions.items():
         for module in (libdevice, cuda_libdevice):
             setattr(module, name, elementwise(function))
-
-
-class MemoryWatcher(Protocol):
-    def tag(self, tensor: Any) -> int:
-        """A small positive number for this kernel argument."""
-
-    def access(
-        self,
-        kind: str,
-        program: tuple[int, ...],
-        grid: tuple[int, ...],
-        tags: np.ndarray,
-        addresses: np.ndarray,
-        active: np.ndarray,
-    ) -> np.ndarray:
-        """See a load, store or atomic, and return the lanes that may go ahead."""
-
-
-@contextlib.contextmanager
-def watch_memory(watcher: MemoryWatcher) -> Iterator[bool]:
-    """Show `watcher` every address before it is touched. Yields whether that is possible."""
-    try:
-        hooks = _memory_hooks(_module(), watcher)
-    except _MOVED:
-        yield False
-        return
-    with _replaced(hooks):
-        yield True
-
-
-def _memory_hooks(interpreter: Any, watcher: MemoryWatcher) -> list[Hook]:
-    convert, handle = interpreter._implicit_cvt, interpreter.TensorHandle
-    builder = interpreter.InterpreterBuilder
-    load, store = builder.create_masked_load, builder.create_masked_store
-    update, swap = builder.create_atomic_rmw, builder.create_atomic_cas
-    _ = interpreter.interpreter_builder.set_grid_idx
-
-    def tagged(argument: Any) -> Any:
-        value = convert(argument)
-        if hasattr(argument, "data_ptr"):
-            value.handle.data += np.uint64(watcher.tag(argument) << _TAG_SHIFT)
-        return value
-
-    def screen(self: Any, kind: str, pointers: Any, active: Any) -> tuple[Any, Any]:
-        raw = pointers.data.astype(np.int64)
-        tags = (raw + (1 << (_TAG_SHIFT - 1))) >> _TAG_SHIFT
-        addresses = raw - (tags << _TAG_SHIFT)
-        active = np.broadcast_to(active, raw.shape).astype(bool)
-        allowed = watcher.access(kind, self.grid_idx, self.grid_dim, tags, addresses, active)
-        return handle(addresses.astype(np.uint64), pointers.dtype), handle(allowed, tl.int1)
-
-    def on_load(self: Any, pointers: Any, mask: Any, *rest: Any, **options: Any) -> Any:
-        return load(self, *screen(self, "load", pointers, mask.data), *rest, **options)
-
-    def on_store(self: Any, pointers: Any, value: Any, mask: Any, *rest: Any, **opts: Any) -> Any:
-        pointers, mask = screen(self, "store", pointers, mask.data)
-        return store(self, pointers, value, mask, *rest, **opts)
-
-    def on_update(self: Any, op: Any, pointers: Any, value: Any, mask: Any, *rest: Any) -> Any:
-        pointers, mask = screen(self, "atomic", pointers, mask.data)
-        return update(self, op, pointers, value, mask, *rest)
-
-    def on_swap(self: Any, pointers: Any, expected: Any, *rest: Any) -> Any:
-        pointers, allowed = screen(self, "atomic", pointers, True)
-        return swap(self, pointers, expected, *rest) if allowed.data.all() else expected
-
-    return [
-        (interpreter, "_implicit_cvt", tagged),
-        (builder, "create_masked_load", on_load),
-        (builder, "create_masked_store", on_store),
-        (builder, "create_atomic_rmw", on_update),
-        (builder, "create_atomic_cas", on_swap),
-    ]

@@ -190,7 +190,7 @@ def test_softmax_of_a_few_wide_rows(as_gpu, sms):
 
 
 @pytest.mark.parametrize("dtype", DTYPES, ids=str)
-@pytest.mark.parametrize("width", [528, 4096, 36000])
+@pytest.mark.parametrize("width", [4112, 8192, 36000])
 @pytest.mark.parametrize("mask_shape", [None, (1,), (2, 3)], ids=str)
 def test_softmax_of_contiguous_rows(as_gpu, dtype, width, mask_shape):
     as_gpu(90, sms=1)

@@ -254,9 +254,9 @@ def hidden_addresses():
     """A worker in which the interpreter's private names have all moved."""
 
     def hide(device):
-        from ffn_tutorial._hooks import interpreter as _interpreter
+        from ffn_tutorial._hooks import watching
 
-        _interpreter._module = types.SimpleNamespace
+        watching._module = types.SimpleNamespace
 
     INTERPRETER.call(hide, seconds=60)
     yield

@@ -77,7 +77,7 @@ def suits_row_softmax(
     n_cols = x.shape[-1]
     if causal or dim != x.ndim - 1 or not x.is_contiguous():
         return False
-    if n_cols % 16 != 0 or not 512 < n_cols < 2**30:
+    if n_cols % 16 != 0 or not 4096 < n_cols < 2**30:  # shorter ones measured 3% slower here
         return False
     if mask is None:
         return True

@@ -1,8 +1,8 @@
 """How an exercise is described to the checker."""
 
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
-from typing import Any
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any, Literal
 
 
 @dataclass(frozen=True)
@@ -23,6 +23,15 @@ class Mistake:
     hint: str  # a nudge, never the answer
     shows_in: Callable[[Any], bool]  # given the Attempt
     raises: bool = False  # whether it shows in an attempt that raised, and not in one that returned
+
+
+@dataclass(frozen=True)
+class Growth:
+    """Inputs of any size, so that the checker can outgrow whatever blocks an answer uses."""
+
+    make: Callable[..., tuple[Any, ...]]  # given each size by name; as a Case's otherwise
+    small: Mapping[str, int]  # sizes that fit in one block of any answer
+    most: Mapping[str, int] = field(default_factory=dict)  # the statement's limits, if it has any
 
 
 def _call_directly(function: Callable[..., Any], *args: Any) -> Any:
@@ -46,3 +55,7 @@ class Exercise:
     builds_on_package: bool = False  # whether launching only the package's kernels is an answer
     has_products: bool = False  # tl.dot may round fp32 to TF32 on a GPU
     roundings: int = 2  # how often a right answer may round to the output's dtype
+    grows: Growth | None = None
+    # What the statement asks to have in fp32: running sums, all arithmetic, or nothing.
+    fp32: Literal["sums", "all"] | None = None
+    writes_once: bool = False  # whether two programs that store even equal values are a mistake

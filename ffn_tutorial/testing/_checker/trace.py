@@ -138,8 +138,8 @@ class Tracer:
 
     @contextlib.contextmanager
     def recording(self) -> Iterator["Tracer"]:
-        from ..._hooks.interpreter import watch_memory
         from ..._hooks.launches import observe_launches
+        from ..._hooks.watching import watch_memory
         from ...kernels.common.checks import INTERPRETED
 
         watching = watch_memory(self) if INTERPRETED.value else contextlib.nullcontext(False)

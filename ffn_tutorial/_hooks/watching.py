@@ -1,0 +1,92 @@
+"""Seeing each address that an interpreted kernel touches."""
+
+import contextlib
+from collections.abc import Iterator
+from typing import Any, Protocol
+
+import numpy as np
+import triton.language as tl
+
+from .guard import Hook, replaced
+
+_MOVED = (ImportError, AttributeError)
+_TAG_SHIFT = 52
+
+
+def _module() -> Any:
+    from triton.runtime import interpreter
+
+    return interpreter
+
+
+class MemoryWatcher(Protocol):
+    def tag(self, tensor: Any) -> int:
+        """A small positive number for this kernel argument."""
+
+    def access(
+        self,
+        kind: str,
+        program: tuple[int, ...],
+        grid: tuple[int, ...],
+        tags: np.ndarray,
+        addresses: np.ndarray,
+        active: np.ndarray,
+    ) -> np.ndarray:
+        """See a load, store or atomic, and return the lanes that may go ahead."""
+
+
+@contextlib.contextmanager
+def watch_memory(watcher: MemoryWatcher) -> Iterator[bool]:
+    """Show `watcher` every address before it is touched. Yields whether that is possible."""
+    try:
+        hooks = _memory_hooks(_module(), watcher)
+    except _MOVED:
+        yield False
+        return
+    with replaced(hooks):
+        yield True
+
+
+def _memory_hooks(interpreter: Any, watcher: MemoryWatcher) -> list[Hook]:
+    convert, handle = interpreter._implicit_cvt, interpreter.TensorHandle
+    builder = interpreter.InterpreterBuilder
+    load, store = builder.create_masked_load, builder.create_masked_store
+    update, swap = builder.create_atomic_rmw, builder.create_atomic_cas
+    _ = interpreter.interpreter_builder.set_grid_idx
+
+    def tagged(argument: Any) -> Any:
+        value = convert(argument)
+        if hasattr(argument, "data_ptr"):
+            value.handle.data += np.uint64(watcher.tag(argument) << _TAG_SHIFT)
+        return value
+
+    def screen(self: Any, kind: str, pointers: Any, active: Any) -> tuple[Any, Any]:
+        raw = pointers.data.astype(np.int64)
+        tags = (raw + (1 << (_TAG_SHIFT - 1))) >> _TAG_SHIFT
+        addresses = raw - (tags << _TAG_SHIFT)
+        active = np.broadcast_to(active, raw.shape).astype(bool)
+        allowed = watcher.access(kind, self.grid_idx, self.grid_dim, tags, addresses, active)
+        return handle(addresses.astype(np.uint64), pointers.dtype), handle(allowed, tl.int1)
+
+    def on_load(self: Any, pointers: Any, mask: Any, *rest: Any, **options: Any) -> Any:
+        return load(self, *screen(self, "load", pointers, mask.data), *rest, **options)
+
+    def on_store(self: Any, pointers: Any, value: Any, mask: Any, *rest: Any, **opts: Any) -> Any:
+        pointers, mask = screen(self, "store", pointers, mask.data)
+        return store(self, pointers, value, mask, *rest, **opts)
+
+    def on_update(self: Any, op: Any, pointers: Any, value: Any, mask: Any, *rest: Any) -> Any:
+        pointers, mask = screen(self, "atomic", pointers, mask.data)
+        return update(self, op, pointers, value, mask, *rest)
+
+    def on_swap(self: Any, pointers: Any, expected: Any, *rest: Any) -> Any:
+        pointers, allowed = screen(self, "atomic", pointers, True)
+        return swap(self, pointers, expected, *rest) if allowed.data.all() else expected
+
+    return [
+        (interpreter, "_implicit_cvt", tagged),
+        (builder, "create_masked_load", on_load),
+        (builder, "create_masked_store", on_store),
+        (builder, "create_atomic_rmw", on_update),
+        (builder, "create_atomic_cas", on_swap),
+    ]
