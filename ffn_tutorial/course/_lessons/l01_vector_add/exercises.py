@@ -9,7 +9,7 @@ from torch import Tensor
 
 from .... import reference
 from ....testing._checker.attempt import Attempt
-from ....testing._checker.spec import Case, Exercise, Mistake
+from ....testing._checker.spec import Case, Exercise, Growth, Mistake
 
 
 def _lengths(make: Callable[[int, torch.dtype], tuple[Any, ...]]) -> list[Case]:
@@ -73,20 +73,33 @@ _MASK_MISTAKES = [
     ),
 ]
 
+_ANY_PAIR = Growth(lambda n: _pair(n, torch.float32), {"n": 5})
+
 ADD_CONSTANT = Exercise(
     "add_constant",
     ("x", "c"),
     torch.add,
     _lengths(lambda n, dtype: (torch.randn(n).to(dtype), n % 7 + 0.5))[:-1],
     _MASK_MISTAKES,
+    grows=Growth(lambda n: (torch.randn(n), 1.5), {"n": 5}),
 )
 
 VECTOR_ADD = Exercise(
-    "vector_add", ("x", "y"), reference.vector_add, _lengths(_pair), _MASK_MISTAKES
+    "vector_add",
+    ("x", "y"),
+    reference.vector_add,
+    _lengths(_pair),
+    _MASK_MISTAKES,
+    grows=_ANY_PAIR,
 )
 
 VECTOR_MULTIPLY = Exercise(
-    "vector_multiply", ("x", "y"), torch.mul, _lengths(_pair)[:-1], _MASK_MISTAKES
+    "vector_multiply",
+    ("x", "y"),
+    torch.mul,
+    _lengths(_pair)[:-1],
+    _MASK_MISTAKES,
+    grows=_ANY_PAIR,
 )
 
 NEIGHBOUR_MAX = Exercise(
@@ -114,6 +127,7 @@ NEIGHBOUR_MAX = Exercise(
             lambda attempt: any(-1 in a.offsets[a.outside] for a in attempt.strays[:1]),
         ),
     ],
+    grows=Growth(lambda n: (torch.randn(n),), {"n": 5}),
 )
 
 EXERCISES = [ADD_CONSTANT, VECTOR_ADD, VECTOR_MULTIPLY, NEIGHBOUR_MAX]

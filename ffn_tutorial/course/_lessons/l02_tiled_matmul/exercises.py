@@ -5,7 +5,7 @@ from torch import Tensor
 
 from .... import reference
 from ....testing._checker.attempt import Attempt
-from ....testing._checker.spec import Case, Exercise, Mistake
+from ....testing._checker.spec import Case, Exercise, Growth, Mistake
 from .mistakes import K_LOOP_MISTAKES, MATMUL_MISTAKES, cancelling_factors
 
 _HALF = torch.float16
@@ -50,6 +50,7 @@ TILED_COPY = Exercise(
             _runs_into_the_next_row,
         ),
     ],
+    grows=Growth(lambda M, N: (torch.randn(M, N),), {"M": 3, "N": 5}),
 )
 
 _CANCELLING = Case("small terms between two large ones", lambda: cancelling_factors(_HALF))
@@ -73,6 +74,7 @@ _VIEWS = Case(
     lambda: (torch.randn(18, 80).half()[1:, 3:73:2], torch.randn(21, 35).half().T),
 )
 _RAGGED = Case("several tiles, with ragged edges", lambda: _factors(133, 20, 261))
+_ANY_SIZES = Growth(_factors, {"M": 3, "K": 5, "N": 7})
 
 MATMUL = Exercise(
     "matmul",
@@ -92,6 +94,8 @@ MATMUL = Exercise(
     ],
     mistakes=MATMUL_MISTAKES,
     has_products=True,
+    grows=_ANY_SIZES,
+    fp32="sums",
 )
 
 REPAIRED_MATMUL = Exercise(
@@ -101,6 +105,8 @@ REPAIRED_MATMUL = Exercise(
     cases=[_SMALL, _VIEWS, _CANCELLING, _RAGGED],
     mistakes=MATMUL_MISTAKES,
     has_products=True,
+    grows=_ANY_SIZES,
+    fp32="sums",
 )
 
 EXERCISES = [TILED_COPY, ONE_TILE_MATMUL, MATMUL, REPAIRED_MATMUL]

@@ -11,10 +11,17 @@ from torch import Tensor
 from .... import reference
 from ...._hooks.autotuner import tuners_choose
 from ....testing._checker.attempt import Attempt
-from ....testing._checker.spec import Case, Exercise, Mistake
+from ....testing._checker.spec import Case, Exercise, Growth, Mistake
 from .tile_cache import tiles_in_order
 
 # Products on a one-dimensional grid
+
+
+_SMALL = {"M": 3, "K": 5, "N": 7}
+
+
+def _factors(M: int, K: int, N: int) -> tuple[Tensor, Tensor]:
+    return torch.randn(M, K), torch.randn(K, N)
 
 
 def _product(label: str, m: int, k: int, n: int, dtype: torch.dtype = torch.float32) -> Case:
@@ -91,7 +98,16 @@ _LARGE = _product("a large bf16 product", 1100, 300, 2100, torch.bfloat16)
 
 
 def _matmul(name: str, *cases: Case) -> Exercise:
-    return Exercise(name, ("a", "b"), reference.matmul, cases, _PRODUCT_MISTAKES, has_products=True)
+    return Exercise(
+        name,
+        ("a", "b"),
+        reference.matmul,
+        cases,
+        _PRODUCT_MISTAKES,
+        has_products=True,
+        grows=Growth(_factors, _SMALL),
+        writes_once=True,
+    )
 
 
 # A grid that follows the tuner's choice
@@ -123,6 +139,8 @@ TUNED_MATMUL = Exercise(
     mistakes=_PRODUCT_MISTAKES,
     call=_as_if_tuned,
     has_products=True,
+    grows=Growth(lambda M, K, N: (*_factors(M, K, N), 32, 64), _SMALL),
+    writes_once=True,
 )
 
 

@@ -10,7 +10,7 @@ from torch import Tensor
 
 from .... import reference
 from ....testing._checker.attempt import Attempt
-from ....testing._checker.spec import Case, Exercise, Mistake
+from ....testing._checker.spec import Case, Exercise, Growth, Mistake
 from .mistakes import activation_mistakes, bias_mistakes, imitates
 
 _gelu_tanh = functools.partial(F.gelu, approximate="tanh")
@@ -37,6 +37,12 @@ def _layers(transposed: bool = False) -> list[Case]:
     ]
 
 
+def _any_layer(transposed: bool = False) -> Growth:
+    return Growth(
+        lambda M, K, N: _layer(M, K, N, torch.float32, transposed), {"M": 3, "K": 5, "N": 7}
+    )
+
+
 MATMUL_BIAS = Exercise(
     "matmul_bias",
     ("a", "b", "bias"),
@@ -45,6 +51,7 @@ MATMUL_BIAS = Exercise(
     bias_mistakes(lambda z: z),
     max_launches=1,
     has_products=True,
+    grows=_any_layer(),
 )
 
 
@@ -141,6 +148,7 @@ LINEAR_GELU = Exercise(
     ],
     max_launches=1,
     has_products=True,
+    grows=_any_layer(transposed=True),
 )
 
 MATMUL_BIAS_RELU = Exercise(
@@ -151,6 +159,7 @@ MATMUL_BIAS_RELU = Exercise(
     [*bias_mistakes(F.relu), *activation_mistakes(F.relu)],
     max_launches=1,
     has_products=True,
+    grows=_any_layer(),
 )
 
 EXERCISES = [MATMUL_BIAS, TANH_GELU, LINEAR_GELU, MATMUL_BIAS_RELU]

@@ -4,7 +4,7 @@ import torch
 from torch import Tensor
 
 from .... import reference
-from ....testing._checker.spec import Case, Exercise
+from ....testing._checker.spec import Case, Exercise, Growth
 from .mistakes import MEAN_SQUARE_MISTAKES, RMSNORM_MISTAKES
 
 Inputs = tuple[Tensor, Tensor, float]
@@ -32,6 +32,8 @@ _NARROW = Case("rows that do not fill a block", lambda: _with_weight(_rows(3, 13
 _FADING = Case("ever smaller rows, the last all zeros", _fading_rows)
 _LOUD = Case("fp16 values of ±300", lambda: _with_weight(_loud_rows()))
 _VIEW = Case("the first columns of a wider matrix", lambda: _with_weight(_rows(4, 29)[:, :13]))
+_SMALL = {"M": 3, "N": 5}
+_ANY_ROWS = Growth(lambda M, N: _with_weight(_rows(M, N)), _SMALL, {"N": 16384})
 
 ROW_RMS = Exercise(
     "row_rms",
@@ -44,6 +46,7 @@ ROW_RMS = Exercise(
         Case("wide rows", lambda: (_rows(2, 3000),)),
     ],
     mistakes=MEAN_SQUARE_MISTAKES,
+    grows=Growth(lambda M, N: (_rows(M, N),), _SMALL, {"N": 4096}),
 )
 
 RMSNORM = Exercise(
@@ -65,6 +68,7 @@ RMSNORM = Exercise(
         ),
     ],
     mistakes=RMSNORM_MISTAKES,
+    grows=_ANY_ROWS,
 )
 
 RMSNORM_REPAIRED = Exercise(
@@ -73,6 +77,7 @@ RMSNORM_REPAIRED = Exercise(
     reference.rmsnorm,
     cases=[_NARROW, _FADING, _VIEW, _LOUD],
     mistakes=RMSNORM_MISTAKES,
+    grows=_ANY_ROWS,
 )
 
 RMSNORM_IN_CHUNKS = Exercise(
@@ -88,6 +93,7 @@ RMSNORM_IN_CHUNKS = Exercise(
         Case("a row too wide for any block", lambda: (*_with_weight(_rows(1, 2**20 + 5)), 8192)),
     ],
     mistakes=RMSNORM_MISTAKES,
+    grows=Growth(lambda M, N: (*_with_weight(_rows(M, N)), 32), _SMALL),
 )
 
 EXERCISES = [ROW_RMS, RMSNORM, RMSNORM_REPAIRED, RMSNORM_IN_CHUNKS]

@@ -8,7 +8,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from .... import reference
-from ....testing._checker.spec import Case, Exercise, Mistake
+from ....testing._checker.spec import Case, Exercise, Growth, Mistake
 from .mistakes import (
     ACTIVATIONS,
     EXP_OVERFLOW,
@@ -65,6 +65,8 @@ _LARGE_GATES = Case("gates far from zero", lambda: (_large_gates(),))
 _VIEW = Case("the first columns of a wider matrix", lambda: (_view(),))
 _HALF = Case("half precision", lambda: (_input(19, 48, torch.float16),))
 _LONG_ROWS = Case("rows of more than a thousand columns", lambda: (_input(2, 1100),))
+_SMALL, _MOST = {"M": 3, "d": 5}, {"d": 16384}
+_ANY_INPUT = Growth(lambda M, d: (_input(M, d),), _SMALL, _MOST)
 
 SILU_TIMES_UP = Exercise(
     "silu_times_up",
@@ -77,6 +79,7 @@ SILU_TIMES_UP = Exercise(
         Case("several blocks and a tail", lambda: _apart(_input(3, 1100))),
     ],
     mistakes=[*wiring_mistakes(_separate), wrong_activation(_separate, "SiLU"), EXP_OVERFLOW],
+    grows=Growth(lambda M, d: _apart(_input(M, d)), _SMALL),
 )
 
 SILU_AND_MUL = Exercise(
@@ -94,6 +97,7 @@ SILU_AND_MUL = Exercise(
         Case("a batch in bf16", lambda: (_input(300, 1536, torch.bfloat16),), compiled_only=True),
     ],
     mistakes=[wrong_activation(packed, "SiLU"), *PACKED_MISTAKES],
+    grows=_ANY_INPUT,
 )
 
 GEGLU_REPAIRED = Exercise(
@@ -102,6 +106,7 @@ GEGLU_REPAIRED = Exercise(
     reference.gelu_and_mul,
     cases=[_NARROW, _VIEW, _HALF, _LONG_ROWS],
     mistakes=[WRONG_GELU, wrong_activation(packed, "GELU"), *PACKED_MISTAKES],
+    grows=_ANY_INPUT,
 )
 
 ANY_ACT_AND_MUL = Exercise(
@@ -125,6 +130,7 @@ ANY_ACT_AND_MUL = Exercise(
         *PACKED_MISTAKES,
     ],
     call=_pass_the_activation,
+    grows=Growth(lambda M, d: (_input(M, d), "silu"), _SMALL, _MOST),
 )
 
 MISH = Exercise(

@@ -10,7 +10,7 @@ from torch import Tensor
 
 from .... import reference
 from ....testing._checker.attempt import Attempt
-from ....testing._checker.spec import Case, Exercise, Mistake
+from ....testing._checker.spec import Case, Exercise, Growth, Mistake
 from ..l06_activation_and_multiply.mistakes import Combine, wiring_mistakes, wrong_activation
 
 Sizes = tuple[int, int, int]  # tokens, hidden width, intermediate width
@@ -34,8 +34,20 @@ def _cases(make: Callable[[int, int, int], tuple[Any, ...]]) -> list[Case]:
     return [case(*shape) for shape in _SHAPES]
 
 
+def _growth(make: Callable[[int, int, int], tuple[Tensor, ...]]) -> Growth:
+    return Growth(lambda M, K, N: tuple(x.half() for x in make(M, K, N)), {"M": 3, "K": 11, "N": 7})
+
+
 def _weight(k: int, n: int) -> Tensor:
     return 1.5 * torch.randn(k, n) / k**0.5
+
+
+def _gate_and_up(m: int, k: int, n: int) -> tuple[Tensor, ...]:
+    return torch.randn(m, k), _weight(k, n), torch.randn(m, n)
+
+
+def _two_weights(m: int, k: int, n: int) -> tuple[Tensor, ...]:
+    return torch.randn(m, k), _weight(k, n), _weight(k, n)
 
 
 def _block_inputs(m: int, k: int, n: int) -> tuple[Any, ...]:
@@ -148,7 +160,7 @@ GATE_WITH_EPILOGUE = Exercise(
     "gate_with_epilogue",
     ("h", "w_gate", "up"),
     lambda *args: _with_up_given(_swiglu, *args),
-    cases=_cases(lambda m, k, n: (torch.randn(m, k), _weight(k, n), torch.randn(m, n))),
+    cases=_cases(_gate_and_up),
     mistakes=[
         *wiring_mistakes(_with_up_given),
         wrong_activation(_with_up_given, "SiLU"),
@@ -162,13 +174,14 @@ GATE_WITH_EPILOGUE = Exercise(
     max_launches=1,
     has_products=True,
     roundings=3,
+    grows=_growth(_gate_and_up),
 )
 
 GATED_PRODUCT = Exercise(
     "gated_product",
     ("h", "w_gate", "w_up"),
     lambda *args: _with_both_weights(_swiglu, *args),
-    cases=_cases(lambda m, k, n: (torch.randn(m, k), _weight(k, n), _weight(k, n))),
+    cases=_cases(_two_weights),
     mistakes=[
         *wiring_mistakes(_with_both_weights),
         wrong_activation(_with_both_weights, "SiLU"),
@@ -188,6 +201,8 @@ GATED_PRODUCT = Exercise(
     max_launches=1,
     has_products=True,
     roundings=4,
+    grows=_growth(_two_weights),
+    fp32="sums",
 )
 
 FFN_REPAIRED = replace(FFN_IN_SEVEN, name="ffn_repaired", max_launches=5)

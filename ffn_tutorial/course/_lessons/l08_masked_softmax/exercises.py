@@ -4,7 +4,7 @@ import torch
 from torch import Tensor
 
 from .... import reference
-from ....testing._checker.spec import Case, Exercise
+from ....testing._checker.spec import Case, Exercise, Growth
 from .mistakes import CAUSAL_MISTAKES, CHUNKED_MISTAKES, MASKED_MISTAKES, STABLE_MISTAKES
 
 _Pair = tuple[Tensor, Tensor]
@@ -73,6 +73,8 @@ def _large_future_score() -> Tensor:
     return x
 
 
+_SMALL, _MOST = {"M": 3, "N": 5}, {"N": 4096}
+
 STABLE_SOFTMAX = Exercise(
     "stable_softmax",
     ("x",),
@@ -85,6 +87,8 @@ STABLE_SOFTMAX = Exercise(
         Case("long rows", lambda: (_scores(2, 1500),)),
     ],
     mistakes=STABLE_MISTAKES,
+    grows=Growth(lambda M, N: (_scores(M, N),), _SMALL, _MOST),
+    fp32="all",
 )
 
 MASKED_SOFTMAX = Exercise(
@@ -102,6 +106,8 @@ MASKED_SOFTMAX = Exercise(
         Case("many bf16 rows", lambda: _masked(515, 4096, torch.bfloat16), compiled_only=True),
     ],
     mistakes=MASKED_MISTAKES,
+    grows=Growth(lambda M, N: _masked(M, N), _SMALL, _MOST),
+    fp32="all",
 )
 
 CAUSAL_SOFTMAX = Exercise(
@@ -116,6 +122,7 @@ CAUSAL_SOFTMAX = Exercise(
         Case("half precision", lambda: (_scores(2, 19, 19, dtype=torch.float16),)),
     ],
     mistakes=CAUSAL_MISTAKES,
+    grows=Growth(lambda heads, N: (_scores(heads, N, N),), {"heads": 2, "N": 5}, _MOST),
 )
 
 CHUNKED_SOFTMAX = Exercise(
@@ -142,6 +149,7 @@ CHUNKED_SOFTMAX = Exercise(
         Case("a very wide fp16 row", lambda: (*_wide_row(), 8192)),
     ],
     mistakes=CHUNKED_MISTAKES,
+    grows=Growth(lambda M, N: (*_masked(M, N), 16), _SMALL),
 )
 
 EXERCISES = [STABLE_SOFTMAX, MASKED_SOFTMAX, CAUSAL_SOFTMAX, CHUNKED_SOFTMAX]

@@ -9,7 +9,7 @@ from torch import Tensor
 
 from .... import reference
 from ....testing._checker.attempt import Attempt
-from ....testing._checker.spec import Case, Exercise, Mistake
+from ....testing._checker.spec import Case, Exercise, Growth, Mistake
 from .pretend_gpu import PretendGpu
 
 # Timing
@@ -185,6 +185,11 @@ PERSISTENT_KERNEL = Exercise(
     ],
     call=_launch_persistent,
     has_products=True,
+    grows=Growth(
+        lambda M, K, N: (torch.randn(M, K).half(), torch.randn(K, N).half(), 2),
+        {"M": 3, "K": 5, "N": 7},
+    ),
+    writes_once=True,
 )
 
 # One token
@@ -248,6 +253,8 @@ MATVEC = Exercise(
         ),
     ],
     max_launches=1,
+    grows=Growth(lambda N, K: (torch.randn(K), torch.randn(N, K)), {"N": 3, "K": 5}),
+    fp32="all",
 )
 
 EXERCISES = [SECONDS_PER_CALL, LEAST_TIME, PERSISTENT_KERNEL, MATVEC]

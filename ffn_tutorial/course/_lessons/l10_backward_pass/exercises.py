@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor
 
-from ....testing._checker.spec import Case, Exercise
+from ....testing._checker.spec import Case, Exercise, Growth
 from ..faults import harness, mistakes_for
 from .autograd_harness import FAULTS, both_passes, differentiate, rmsnorm_gradients
 from .mistakes import DW_MISTAKES, DX_MISTAKES, SWIGLU_MISTAKES, swiglu_gradients, weight_gradient
@@ -40,6 +40,8 @@ def _wiring(m: int, n: int, eps: float) -> tuple[Tensor, Tensor, float, Tensor]:
     return x, weight, eps, grad
 
 
+_SMALL = {"M": 3, "N": 5}
+
 SWIGLU_BACKWARD = Exercise(
     "swiglu_backward",
     ("grad", "gate", "up"),
@@ -51,6 +53,8 @@ SWIGLU_BACKWARD = Exercise(
         Case("several blocks and a tail", lambda: _gated(7, 333)),
     ],
     mistakes=SWIGLU_MISTAKES,
+    grows=Growth(lambda M, N: _gated(M, N), _SMALL),
+    fp32="all",
 )
 
 RMSNORM_DX = Exercise(
@@ -65,6 +69,8 @@ RMSNORM_DX = Exercise(
         Case("a batch in bf16", lambda: _normed(300, 4096, torch.bfloat16), compiled_only=True),
     ],
     mistakes=DX_MISTAKES,
+    grows=Growth(lambda M, N: _normed(M, N), _SMALL, {"N": 4096}),
+    fp32="all",
 )
 
 RMSNORM_DW = Exercise(
@@ -79,6 +85,8 @@ RMSNORM_DW = Exercise(
         Case("a batch in bf16", lambda: _with_rstd(4099, 1024, torch.bfloat16), compiled_only=True),
     ],
     mistakes=DW_MISTAKES,
+    grows=Growth(lambda M, N: _with_rstd(M, N), _SMALL),
+    fp32="sums",
 )
 
 WIRING_CASES = [
