@@ -1,21 +1,27 @@
 """Plain words for the exceptions that a learner's code raises."""
 
 import re
+import textwrap
 import traceback
+from types import FrameType
 
 from ..._hooks.compiler import message_of, place_of
 from ..._hooks.guard import ApiMoved
-from .known_errors import ANYWHERE, IN_A_KERNEL
+from .kernel_errors import IN_A_KERNEL
+from .known_errors import ANYWHERE, IN_THE_LAUNCHER
 from .report import Finding
-from .trace import TooManyAccesses, learners_line
+from .trace import SourceLine, TooManyAccesses, learners_line
 
 NOT_WRITTEN, INTERPRETER_LIMIT = "not-attempted", "interpreter-limit"
 API_MOVED = "api-moved"
 
 _NEEDS_GPU = re.compile(
     r"not supported in interpreter|0 active drivers|not compiled with CUDA|Expected a cuda device"
-    r"|No CUDA GPUs|no NVIDIA driver|'InterpreterBuilder' object has no attribute"
+    r"|No CUDA GPUs|no NVIDIA driver|'(Interpreter|StandIn)\w+' object has no attribute"
+    r"|dummy base class|without ATen_cuda|Cannot access accelerator|from the 'CUDA' backend"
+    r"|CUDA driver version is insufficient|not linked with support for cuda"
 )
+_INTERPRETER = re.compile(r"^numpy\b|^(triton\.runtime|ffn_tutorial\._hooks)\.interpreter\b")
 
 
 def _chain(error: BaseException) -> list[BaseException]:
@@ -63,8 +69,29 @@ def explain_error(error: BaseException) -> Finding:
     if isinstance(root, TooManyAccesses):
         return Finding("timeout", str(root), line=line)
     in_a_kernel = any(type(link).__module__.startswith("triton.") for link in chain)
-    for pattern, cause, sentence, hint in (*(IN_A_KERNEL if in_a_kernel else ()), *ANYWHERE):
-        if re.search(pattern, evidence):
-            return Finding(cause, sentence, hint, line, evidence)
-    sentence = f"Your code raised {type(root).__name__}, and the checker cannot tell why."
+    for known in (*(IN_A_KERNEL if in_a_kernel else IN_THE_LAUNCHER), *ANYWHERE):
+        if explanation := known.sentence_for(evidence, line):
+            return Finding(known.cause, explanation, known.hint, line, evidence)
+    if in_a_kernel and frames and _is_the_interpreters_own(root, frames[-1][0]):
+        sentence = "Triton's interpreter broke down on this code, which may well be right."
+        return Finding(INTERPRETER_LIMIT, sentence, line=line, evidence=evidence)
+    sentence = _what_was_raised(root, in_a_kernel, theirs[-1] if theirs else None)
     return Finding("error", sentence, "Call it on this input in a cell of its own.", line, evidence)
+
+
+def _is_the_interpreters_own(error: BaseException, innermost: FrameType) -> bool:
+    """Not an error of the language, which the compiler shares, nor an assertion of the kernel's."""
+    module = innermost.f_globals.get("__name__", "")
+    return not isinstance(error, AssertionError) and bool(_INTERPRETER.search(module))
+
+
+def _what_was_raised(error: BaseException, in_a_kernel: bool, line: SourceLine | None) -> str:
+    subject = "Your kernel" if in_a_kernel else "Your code"
+    place = f" on line {line.number}" if line and not in_a_kernel else ""
+    message = message_of(error).strip().partition("\n")[0]
+    if message:
+        message = textwrap.shorten(message, 200, placeholder=" ...").removesuffix(".")
+        return f"{subject} raised {type(error).__name__}{place}: {message}."
+    if isinstance(error, AssertionError):
+        return f"{subject} stopped at an assertion{place} that is false for this input."
+    return f"{subject} raised {type(error).__name__}{place}, with no message."
