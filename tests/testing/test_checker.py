@@ -5,7 +5,6 @@ import runpy
 import shutil
 import subprocess
 import sys
-import threading
 import types
 from pathlib import Path
 
@@ -139,8 +138,8 @@ def test_a_result_in_place_of_the_function_is_refused():
 
 
 def test_a_function_that_cannot_be_sent_is_not_checked():
-    lock = threading.Lock()
-    report = check("vector_add", lambda x, y: lock)
+    numbers = (n for n in range(3))
+    report = check("vector_add", lambda x, y: numbers)
     assert (report.status, report.cause) == ("not checked", "cannot-send")
 
 
@@ -195,7 +194,7 @@ def test_launchers_written_for_a_gpu_pass(vector_add_with, statement):
 @pytest.mark.parametrize(
     "statement",
     [
-        "x = libdevice.add_rn(x.to(tl.float32), 0.0)",
+        "x = libdevice.add_rz(x.to(tl.float32), 0.0)",
         "x = tl.inline_asm_elementwise('mov.b32 $0, $1;', '=r,r', [x.to(tl.float32)], "
         "tl.float32, True, 1)",
     ],

@@ -1,33 +1,31 @@
-"""Carrying a notebook's functions and kernels to another process.
+"""Carrying a user's functions and kernels to another process.
 
 A kernel travels as its Python function and its source text, and is decorated again on arrival, so
 it becomes an interpreted or a compiled kernel as that process requires.
 """
 
+import ast
 import contextlib
 import dis
-import functools
-import importlib
 import inspect
 import io
 import linecache
 import marshal
+import os
 import pickle
 import sys
-import sysconfig
+import textwrap
+import traceback
 import types
-from pathlib import Path
 from typing import Any, NamedTuple
 
 import cloudpickle
-import torch
 
+from ..._hooks.custom_ops import custom_ops_among
 from ..._hooks.decorators import is_decorated, outermost_decoration
-from .sandbox import memory_of
-
-_LIBDEVICE = ("triton.language.extra.libdevice", "triton.language.extra.cuda.libdevice")
-_LIBRARIES = ("ffn_tutorial", "triton", "torch", "numpy")  # these may be built from source
-_INSTALLED = tuple({sysconfig.get_path(name) for name in ("stdlib", "purelib", "platlib")})
+from ..._hooks.guard import ApiMoved
+from .origins import is_installed
+from .recipes import recipe_for
 
 
 class Parcel(NamedTuple):
@@ -36,57 +34,8 @@ class Parcel(NamedTuple):
     search_path: list[str]
 
 
-def _decorate(decorator: str, inner: Any, options: dict[str, Any]) -> Any:
-    import triton
-    import triton.language as tl
-
-    if decorator == "constexpr_function":
-        return triton.constexpr_function(inner)
-    if decorator == "jit":
-        # Only the globals that a function uses travel with it, and the interpreter needs this one.
-        inner.__globals__.setdefault("tl", tl)
-    return getattr(triton, decorator)(**options)(inner)
-
-
-def _is_installed(function: Any) -> bool:
-    """Whether the worker can safely import the function's module for itself."""
-    name = getattr(function, "__module__", None) or ""
-    if name == "__main__":  # a notebook's may claim the file of the program that runs it
-        return False
-    path = getattr(sys.modules.get(name), "__file__", None) or ""
-    is_library = name.partition(".")[0] in _LIBRARIES
-    return is_library or path.startswith(_INSTALLED) or "-packages" in path or _pip_put_it(path)
-
-
-@functools.cache
-def _pip_put_it(path: str) -> bool:
-    """`pip install --target` fills a folder of any name, but leaves its records there."""
-    folders = [folder for folder in Path(path).parents if str(folder) in sys.path]
-    return any(any(folder.glob("*.dist-info")) for folder in folders[:1])
-
-
-def _by_name(module: str, name: str) -> Any:
-    return getattr(importlib.import_module(module), name)
-
-
-def _reduce_decorated(decorated: Any) -> Any:
-    """One from an installed module is imported on arrival. Any other is decorated again."""
-    decoration = outermost_decoration(decorated)
-    inner = decoration.inner
-    if inspect.isfunction(inner) and _is_installed(inner):
-        module, name = inner.__module__, inner.__name__
-        if vars(sys.modules[module]).get(name) is decorated:
-            return _by_name, (module, name)
-    return _decorate, tuple(decoration)
-
-
-def _libdevice_name(function: Any) -> tuple[str, str] | None:
-    """The interpreter's stand-in for a libdevice function must arrive as the real one."""
-    for module in _LIBDEVICE:
-        for name, candidate in getattr(sys.modules.get(module), "__dict__", {}).items():
-            if candidate is function:
-                return module, name
-    return None
+class Unshippable(Exception):
+    """An object could not be packed or unpacked. The message is a sentence that names it."""
 
 
 def _names_in_class_bodies(code: types.CodeType) -> set[str]:
@@ -95,35 +44,56 @@ def _names_in_class_bodies(code: types.CodeType) -> set[str]:
     return names.union(*map(_names_in_class_bodies, inner))
 
 
-def _add_class_body_globals(function: Any, recipe: Any) -> None:
-    """cloudpickle leaves behind a global that only a class body reads, as an annotation does."""
-    for name in _names_in_class_bodies(function.__code__) & function.__globals__.keys():
-        recipe[2][1]["__globals__"][name] = function.__globals__[name]
+def _names_in_annotations(kernel: types.FunctionType) -> set[str]:
+    """With those in default values. Triton looks them all up again when it reads the source."""
+    try:
+        tree = ast.parse(textwrap.dedent(inspect.getsource(kernel)))
+    except (OSError, SyntaxError):
+        return set()
+    parts: list[ast.AST] = [node for node in ast.walk(tree) if isinstance(node, ast.arguments)]
+    parts += [node.annotation for node in ast.walk(tree) if isinstance(node, ast.AnnAssign)]
+    return {node.id for part in parts for node in ast.walk(part) if isinstance(node, ast.Name)}
 
 
 class _Packer(cloudpickle.Pickler):
     def __init__(self, file: io.BytesIO, undo: contextlib.ExitStack) -> None:
         super().__init__(file)
-        self.sources: dict[str, list[str]] = {}
         self.undo = undo
+        self.sources: dict[str, list[str]] = {}
+        self.mentioned: set[str] = set()  # every global and attribute that the code names
+        self.kernels: set[int] = set()  # the functions beneath Triton's decorators
+        self.variables: dict[int, str] = {}  # what the code calls each object
+        self.latest: Any = None
 
     def reducer_override(self, value: Any) -> Any:
-        if isinstance(value, torch.Tensor) and value.is_cuda:
-            memory = memory_of(value).cpu()  # .cpu() on the view itself would close its gaps
-            return _tensor_here, (memory, value.shape, value.stride(), value.requires_grad)
+        self.latest = value
         if isinstance(value, types.CodeType):
             self.sources[value.co_filename] = linecache.getlines(value.co_filename)
+            self.mentioned.update(value.co_names)
             return marshal.loads, (marshal.dumps(value),)  # cloudpickle would drop the file's name
-        if isinstance(value, types.FunctionType) and (home := _libdevice_name(value)):
-            return _by_name, home
-        if isinstance(value, (types.FunctionType, type)) and not _is_installed(value):
+        if is_decorated(value):
+            self.kernels.add(id(outermost_decoration(value).inner))
+        if own_recipe := recipe_for(value):
+            return own_recipe
+        if isinstance(value, (types.FunctionType, type)) and not is_installed(value):
             self._send_by_value(sys.modules.get(value.__module__))
-        elif is_decorated(value):
-            return _reduce_decorated(value)
         recipe = super().reducer_override(value)
         if isinstance(value, types.FunctionType) and recipe is not NotImplemented:
-            _add_class_body_globals(value, recipe)
+            self._complete_globals(value, recipe[2][1]["__globals__"])
         return recipe
+
+    def _complete_globals(self, function: types.FunctionType, sent: dict[str, Any]) -> None:
+        """cloudpickle sends only the globals that the function's own bytecode reads."""
+        names = _names_in_class_bodies(function.__code__)
+        if id(function) in self.kernels:
+            names |= _names_in_annotations(function)
+        sent |= {name: function.__globals__[name] for name in names & function.__globals__.keys()}
+        self.variables |= {id(value): name for name, value in sent.items()}
+        for name, cell in zip(
+            function.__code__.co_freevars, function.__closure__ or (), strict=True
+        ):
+            with contextlib.suppress(ValueError):  # the variable has no value yet
+                self.variables[id(cell.cell_contents)] = name
 
     def _send_by_value(self, module: types.ModuleType | None) -> None:
         """Importing a learner's module again would run it again, so send its functions whole."""
@@ -133,12 +103,18 @@ class _Packer(cloudpickle.Pickler):
             cloudpickle.register_pickle_by_value(module)
             self.undo.callback(cloudpickle.unregister_pickle_by_value, module)
 
+    def dump_with_ops(self, value: Any) -> None:
+        """Then the custom ops that the code may reach through `torch.ops`, until none is left."""
+        self.dump(value)
+        sent: list[Any] = []
+        while ops := [op for op in custom_ops_among(self.mentioned) if op not in sent]:
+            self.dump(ops)
+            sent += ops
 
-def _tensor_here(
-    memory: torch.Tensor, shape: torch.Size, strides: tuple[int, ...], requires_grad: bool
-) -> torch.Tensor:
-    memory = memory.cuda() if torch.cuda.is_available() else memory
-    return memory.as_strided(shape, strides).requires_grad_(requires_grad)
+    def describe_latest(self) -> str:
+        kind = f"an object of type {type(self.latest).__name__}"
+        name = self.variables.get(id(self.latest))
+        return f"`{name}`, {kind}," if name else kind
 
 
 def require_function(parameter: str, value: Any) -> None:
@@ -151,8 +127,15 @@ def pack(value: Any) -> Parcel:
     file = io.BytesIO()
     with contextlib.ExitStack() as undo:
         packer = _Packer(file, undo)
-        packer.dump(value)
-    return Parcel(packer.sources, file.getvalue(), list(sys.path))
+        try:
+            packer.dump_with_ops(value)
+        except ApiMoved:
+            raise
+        except Exception as error:
+            culprit = packer.describe_latest()
+            sentence = f"Your code uses {culprit} that cannot be sent to the checker's process."
+            raise Unshippable(sentence) from error
+    return Parcel(packer.sources, file.getvalue(), list(map(os.path.abspath, sys.path)))
 
 
 def unpack(parcel: Parcel) -> Any:
@@ -160,4 +143,22 @@ def unpack(parcel: Parcel) -> Any:
     for name, lines in parcel.sources.items():
         if lines:  # an entry with no modification time is never checked against the disk
             linecache.cache[name] = (sum(map(len, lines)), None, lines, name)
-    return pickle.loads(parcel.pickled)
+    file = io.BytesIO(parcel.pickled)
+    unpacker = pickle.Unpickler(file)
+    try:
+        value = unpacker.load()
+        while file.tell() < len(parcel.pickled):
+            unpacker.load()  # custom ops, which are defined as they arrive
+    except (Exception, SystemExit) as error:
+        raise Unshippable(_why_not_rebuilt(error)) from error
+    return value
+
+
+def _why_not_rebuilt(error: BaseException) -> str:
+    frames = [frame for frame, _ in traceback.walk_tb(error.__traceback__)]
+    methods = [
+        frame.f_code.co_qualname for frame in frames if frame.f_code.co_name == "__setstate__"
+    ]
+    where = f" in {methods[-1]}" if methods else ""
+    reason = f"{type(error).__name__}{where}: {error}".splitlines()[0][:200]
+    return f"Something that your code uses cannot be rebuilt in the checker's process ({reason})."

@@ -6,9 +6,9 @@ GPU that is absent. Each is kept between checks, and replaced after anything tha
 
 import atexit
 import contextlib
+import contextvars
 import multiprocessing
 import os
-import pickle
 import signal
 import subprocess
 import sys
@@ -22,11 +22,15 @@ import torch
 
 from ..._hooks.guard import ApiMoved
 from ..._machine.keeper import kept
+from .absent_gpu import pretend_there_is_a_gpu
 from .errors import API_MOVED
-from .shipping import Parcel, pack, unpack
+from .origins import UsersImports
+from .shipping import Parcel, Unshippable, pack, unpack
+from .state import restoring_state
 
 SECONDS_TO_START = 300
 SECONDS_TO_INTERPRET = 60.0
+CANNOT_SEND, _BROKEN = "cannot-send", "broken"
 
 
 class WorkerLost(Exception):
@@ -38,7 +42,7 @@ class WorkerLost(Exception):
 
 
 class CannotSend(WorkerLost):
-    """The code holds something that cannot be pickled, such as an open file."""
+    """The code holds something that cannot be carried to the worker, such as an open file."""
 
 
 class _Forked:
@@ -80,8 +84,9 @@ class Worker:
         if self._process is not None and self._process.poll() is None:
             return
         self._pipe, theirs = multiprocessing.Pipe()
-        code = (
-            f"import sys; sys.path.append({str(Path(__file__).parents[3])!r}); "
+        code = (  # this copy of the package, whatever other is installed, and nothing beside it
+            f"import sys; sys.path.insert(0, {str(Path(__file__).parents[3])!r}); "
+            "import ffn_tutorial; sys.path.append(sys.path.pop(0)); "
             f"from {__name__} import serve; serve({theirs.fileno()})"
         )
         self._process = subprocess.Popen(
@@ -109,9 +114,8 @@ class Worker:
             parcel = pack((job, args))
         except ApiMoved as error:
             raise CannotSend(API_MOVED, str(error)) from error
-        except (pickle.PicklingError, TypeError) as error:
-            sentence = "Your function uses an object that cannot be sent to the checker's process."
-            raise CannotSend("cannot-send", sentence) from error
+        except Unshippable as error:
+            raise CannotSend(CANNOT_SEND, str(error)) from error.__cause__
         self.start()
         try:
             if not self._ready:
@@ -128,12 +132,15 @@ class Worker:
             sentence = f"It did not finish in {seconds:g} seconds: is there an endless loop?"
             raise WorkerLost("timeout", sentence)
         try:
-            succeeded, value = self._pipe.recv()
+            failure, value = self._pipe.recv()
         except (EOFError, ConnectionError):
             code = self._process.wait()
             how = signal.strsignal(-code) if code < 0 else f"exit status {code}"
             raise WorkerLost("crash", f"It crashed the process that ran it ({how}).") from None
-        if not succeeded:
+        if failure == CANNOT_SEND:
+            sentence, reason = value
+            raise CannotSend(CANNOT_SEND, sentence) from RuntimeError(reason)
+        if failure:
             raise RuntimeError(value)
         return value
 
@@ -148,47 +155,49 @@ def start_workers(device: torch.device) -> None:
     (GPU if device.type == "cuda" else COMPILER).start()
 
 
-def _refuse_the_rest_of_libdevice() -> None:
-    """Interpreted, these return None, and the error that follows would look like the learner's."""
-    from triton.language.extra import libdevice
-
-    def refuse(*args: Any, **kwargs: Any) -> None:
-        raise NotImplementedError("this libdevice function is not supported in interpreter mode")
-
-    for name, function in list(vars(libdevice).items()):
-        if getattr(function, "__module__", None) == libdevice.__name__:
-            setattr(libdevice, name, refuse)
+def _scratch_memory(size: int, alignment: int, stream: int | None) -> torch.Tensor:
+    return torch.zeros(size, dtype=torch.int8, device="cuda")
 
 
 def _prepare() -> torch.device:
+    import triton
+
     from ...kernels.common.checks import INTERPRETED
 
     if INTERPRETED.value:
         from ..._hooks.interpreter import stand_in_for_gpu
 
         stand_in_for_gpu()
-        _refuse_the_rest_of_libdevice()
     elif torch.cuda.is_available():
+        triton.set_allocator(_scratch_memory)  # one that the user set up beforehand does not travel
         return torch.device("cuda")
-    # Launchers written for a GPU often select it or wait for it. Neither matters here.
-    vars(torch.cuda).update(device=lambda _: contextlib.nullcontext(), synchronize=lambda *_: None)
+    pretend_there_is_a_gpu()
     return torch.device("cpu")
 
 
+def _run(parcel: Parcel, device: torch.device, imports: UsersImports) -> Any:
+    with imports.up_to_date():
+        job, args = unpack(parcel)  # what an import does to the process is meant to last
+        with restoring_state():
+            return contextvars.copy_context().run(job, device, *args)
+
+
 def serve(descriptor: int) -> None:
-    """A worker's main loop."""
+    """A worker's main loop. Each reply is a pair: what went wrong, if anything, and the result."""
     pipe = Connection(descriptor)
     try:
         device = _prepare()
-        pipe.send((True, True))
+        pipe.send((None, True))
     except Exception:
-        pipe.send((False, f"The checker could not start:\n{traceback.format_exc()}"))
+        pipe.send((_BROKEN, f"The checker could not start:\n{traceback.format_exc()}"))
         return
+    imports = UsersImports()
     with contextlib.suppress(EOFError):
         while True:
             parcel: Parcel = pipe.recv()
             try:
-                job, args = unpack(parcel)
-                pipe.send((True, job(device, *args)))
+                pipe.send((None, _run(parcel, device, imports)))
+            except Unshippable as error:
+                pipe.send((CANNOT_SEND, (str(error), repr(error.__cause__))))
             except Exception:
-                pipe.send((False, f"The checker itself failed:\n{traceback.format_exc()}"))
+                pipe.send((_BROKEN, f"The checker itself failed:\n{traceback.format_exc()}"))
