@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 __version__ = "0.2.0"
 
 if TYPE_CHECKING:
-    from . import course, nn, reference
+    from . import course, nn, reference, testing
     from ._ops import (
         ffn,
         gelu_and_mul,
@@ -37,6 +37,7 @@ __all__ = [
     "rmsnorm",
     "silu_and_mul",
     "softmax",
+    "testing",
     "unpatch",
     "vector_add",
 ]
@@ -45,7 +46,7 @@ __all__ = [
 def __getattr__(name: str) -> Any:
     if name not in __all__:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    if name in ("course", "nn", "reference"):
+    if name in ("course", "nn", "reference", "testing"):
         return importlib.import_module(f".{name}", __name__)
     home = importlib.import_module("._patch" if name in ("patch", "unpatch") else "._ops", __name__)
     globals()[name] = getattr(home, name)

@@ -1,6 +1,7 @@
 """Triton's compiler: stopping it early, and reading its kernels and its errors."""
 
 import contextlib
+import os
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 from unittest import mock
@@ -36,25 +37,51 @@ def message_of(error: BaseException) -> str:
 
 
 class _Accepted(Exception):
-    """Ends a compilation whose first stage has succeeded."""
+    """Ends a compilation that has shown what was wanted of it."""
+
+
+def _ending_when_accepted() -> contextlib.AbstractContextManager[None]:
+    from .launches import observe_launches
+
+    return observe_launches(lambda *_: contextlib.suppress(_Accepted))
 
 
 @contextlib.contextmanager
 def first_stage_only() -> Iterator[None]:
     """Each launch ends as soon as the compiler's front end has accepted its kernel."""
-    from .launches import observe_launches
-
     with private_api("Triton", "run the compiler's first stage"):
         from triton.compiler import ASTSource
 
-        make_ir = ASTSource.make_ir
+        make_ir, digest = ASTSource.make_ir, ASTSource.hash
+    accepted = set()
 
-    def stop_afterwards(*args: Any, **kwargs: Any) -> None:
-        make_ir(*args, **kwargs)
+    def stop_afterwards(source: Any, *args: Any, **kwargs: Any) -> None:
+        if digest(source) not in accepted:
+            make_ir(source, *args, **kwargs)
+            accepted.add(digest(source))
+        raise _Accepted
+
+    with mock.patch.object(ASTSource, "make_ir", stop_afterwards), _ending_when_accepted():
+        yield
+
+
+@contextlib.contextmanager
+def shared_memory_limited(limit: int) -> Iterator[None]:
+    """Each launch ends once its shared memory is known, and raises as on a GPU if it is too much."""
+    with private_api("Triton", "learn a kernel's shared memory"):
+        from triton import OutOfResources
+        from triton.backends.nvidia.compiler import CUDABackend
+
+        _ = CUDABackend.make_ptx
+
+    def stop_before(backend: Any, module: Any, metadata: dict[str, Any], *rest: Any) -> None:
+        if metadata["shared"] > limit:
+            raise OutOfResources(metadata["shared"], limit, "shared memory")
         raise _Accepted
 
     with (
-        mock.patch.object(ASTSource, "make_ir", stop_afterwards),
-        observe_launches(lambda *_: contextlib.suppress(_Accepted)),
+        mock.patch.dict(os.environ, TRITON_ALWAYS_COMPILE="1"),  # a cached kernel skips the stages
+        mock.patch.object(CUDABackend, "make_ptx", stop_before),
+        _ending_when_accepted(),
     ):
         yield

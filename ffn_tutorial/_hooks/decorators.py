@@ -33,7 +33,6 @@ def _is_constexpr_function(value: Any) -> bool:
 
 
 def outermost_decoration(value: Any) -> Decoration:
-    """An autotuner is described with its first config alone, so that nothing need be timed."""
     with private_api("Triton", "read a kernel's decorators"):
         inner = value.fn
         if _is_constexpr_function(value):
@@ -43,7 +42,21 @@ def outermost_decoration(value: Any) -> Decoration:
             options = {name: given[name] for name in _JIT_OPTIONS if given.get(name)}
             return Decoration("jit", inner, options)
         if hasattr(value, "configs"):
-            zeroed = value.reset_to_zero or None
-            options = {"configs": value.configs[:1], "key": [], "reset_to_zero": zeroed}
-            return Decoration("autotune", inner, options)
+            return Decoration("autotune", inner, _tuner_options(value))
         return Decoration("heuristics", inner, {"values": value.values})
+
+
+def _tuner_options(tuner: Any) -> dict[str, Any]:
+    return {
+        "configs": tuner.configs,
+        "key": tuner.keys,
+        "reset_to_zero": tuner.reset_to_zero,
+        "restore_value": tuner.restore_value,
+        "pre_hook": tuner.pre_hook if tuner.user_defined_pre_hook else None,
+        "post_hook": tuner.post_hook if tuner.user_defined_post_hook else None,
+        "prune_configs_by": {
+            "early_config_prune": tuner.early_config_prune,
+            "perf_model": tuner.perf_model,
+            "top_k": tuner.configs_top_k,
+        },
+    }

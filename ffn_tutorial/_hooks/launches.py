@@ -9,6 +9,7 @@ from triton import KernelInterface
 
 from ..kernels.tuning import launch_cache as relaunch
 from .decorators import outermost_decoration
+from .guard import replaced
 
 # Given the kernel's Python function and its arguments by name; wraps the launch.
 Observer = Callable[[Any, dict[str, Any]], contextlib.AbstractContextManager[Any]]
@@ -53,3 +54,15 @@ def launched_kernels() -> Iterator[list[str]]:
 
     with observe_launches(note):
         yield names
+
+
+@contextlib.contextmanager
+def leaving_out(is_left_out: Callable[[], bool]) -> Iterator[None]:
+    """A launch does nothing if `is_left_out()`. Observers that are entered later still see it."""
+    original = KernelInterface.__getitem__
+
+    def unless_left_out(kernel: Any, grid: Any) -> Callable[..., Any]:
+        return (lambda *args, **kwargs: None) if is_left_out() else original(kernel, grid)
+
+    with replaced([(KernelInterface, "__getitem__", unless_left_out)]):
+        yield

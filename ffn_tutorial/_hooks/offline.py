@@ -4,6 +4,7 @@ import contextlib
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
+from .autotuner import tuners_take
 from .guard import private_api
 
 
@@ -71,7 +72,8 @@ def compile_only(name: str) -> Iterator[list[Any]]:
     triton.JITFunction.run, checks.CPU_CAN_LAUNCH = run, True
     hip, torch.version.hip = torch.version.hip, "absent" if target.backend == "hip" else None
     try:
-        yield compiled
+        with tuners_take(0):
+            yield compiled
     finally:
         triton.JITFunction.run, checks.CPU_CAN_LAUNCH = original, False
         torch.version.hip = hip

@@ -2,7 +2,7 @@
 
 import contextlib
 from collections.abc import Iterator
-from typing import Any, Protocol
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 import triton.language as tl
@@ -19,13 +19,21 @@ def _module() -> Any:
     return interpreter
 
 
+class Operation(NamedTuple):
+    kind: str  # "load", "store" or "atomic"
+    values: np.ndarray | None = None  # what a store writes
+    # An integer atomic or a volatile load can order programs, as a lock or a counter does.
+    acquires: bool = False
+    releases: bool = False
+
+
 class MemoryWatcher(Protocol):
     def tag(self, tensor: Any) -> int:
         """A small positive number for this kernel argument."""
 
     def access(
         self,
-        kind: str,
+        operation: Operation,
         program: tuple[int, ...],
         grid: tuple[int, ...],
         tags: np.ndarray,
@@ -47,6 +55,11 @@ def watch_memory(watcher: MemoryWatcher) -> Iterator[bool]:
         yield True
 
 
+def _atomic(value: Any, semantic: Any) -> Operation:
+    ordering = str(semantic) if value.dtype.is_int() else ""
+    return Operation("atomic", acquires="ACQUIRE" in ordering, releases="RELEASE" in ordering)
+
+
 def _memory_hooks(interpreter: Any, watcher: MemoryWatcher) -> list[Hook]:
     convert, handle = interpreter._implicit_cvt, interpreter.TensorHandle
     builder = interpreter.InterpreterBuilder
@@ -60,28 +73,30 @@ def _memory_hooks(interpreter: Any, watcher: MemoryWatcher) -> list[Hook]:
             value.handle.data += np.uint64(watcher.tag(argument) << _TAG_SHIFT)
         return value
 
-    def screen(self: Any, kind: str, pointers: Any, active: Any) -> tuple[Any, Any]:
+    def screen(self: Any, operation: Operation, pointers: Any, active: Any) -> tuple[Any, Any]:
         raw = pointers.data.astype(np.int64)
         tags = (raw + (1 << (_TAG_SHIFT - 1))) >> _TAG_SHIFT
         addresses = raw - (tags << _TAG_SHIFT)
         active = np.broadcast_to(active, raw.shape).astype(bool)
-        allowed = watcher.access(kind, self.grid_idx, self.grid_dim, tags, addresses, active)
+        allowed = watcher.access(operation, self.grid_idx, self.grid_dim, tags, addresses, active)
         return handle(addresses.astype(np.uint64), pointers.dtype), handle(allowed, tl.int1)
 
     def on_load(self: Any, pointers: Any, mask: Any, *rest: Any, **options: Any) -> Any:
-        return load(self, *screen(self, "load", pointers, mask.data), *rest, **options)
+        volatile = options["is_volatile"] if "is_volatile" in options else rest[-1]
+        operation = Operation("load", acquires=bool(volatile))
+        return load(self, *screen(self, operation, pointers, mask.data), *rest, **options)
 
     def on_store(self: Any, pointers: Any, value: Any, mask: Any, *rest: Any, **opts: Any) -> Any:
-        pointers, mask = screen(self, "store", pointers, mask.data)
+        pointers, mask = screen(self, Operation("store", value.data), pointers, mask.data)
         return store(self, pointers, value, mask, *rest, **opts)
 
     def on_update(self: Any, op: Any, pointers: Any, value: Any, mask: Any, *rest: Any) -> Any:
-        pointers, mask = screen(self, "atomic", pointers, mask.data)
+        pointers, mask = screen(self, _atomic(value, rest[0]), pointers, mask.data)
         return update(self, op, pointers, value, mask, *rest)
 
-    def on_swap(self: Any, pointers: Any, expected: Any, *rest: Any) -> Any:
-        pointers, allowed = screen(self, "atomic", pointers, True)
-        return swap(self, pointers, expected, *rest) if allowed.data.all() else expected
+    def on_swap(self: Any, pointers: Any, expected: Any, value: Any, *rest: Any) -> Any:
+        pointers, allowed = screen(self, _atomic(value, rest[0]), pointers, True)
+        return swap(self, pointers, expected, value, *rest) if allowed.data.all() else expected
 
     return [
         (interpreter, "_implicit_cvt", tagged),

@@ -27,6 +27,7 @@ def excess(
     terms: int | None = None,
     tf32_roundings: float = 0,
     scale: Tensor | float | None = None,
+    slack: Tensor | float = 0.0,
     precision: torch.dtype = torch.float64,
 ) -> Tensor:
     """Each value's error over the error allowed, so that up to 1 is right.
@@ -36,6 +37,7 @@ def excess(
     tf32_roundings: how often it may also round to TF32, as `tl.dot` does to fp32 on a GPU.
     scale: a sum's error follows the size of its terms and not of its result, so errors are
         measured against |expected| + scale. By default it is the RMS of the expected values.
+    slack: an error that is allowed on top.
     precision: the dtype that this comparison works in.
 
     Integers must be equal. A NaN or an infinity is right only where `expected` rounds to the same.
@@ -57,10 +59,10 @@ def excess(
     if scale is None:
         scale = rms(size)
     subnormal_step = info.smallest_normal * info.eps
-    allowed = tolerance * (size + scale) + subnormal_step
+    allowed = tolerance * (size + scale) + subnormal_step + slack
     error = (got.to(precision) - wanted).abs()
     ratio = (error / allowed).nan_to_num(nan=math.inf, posinf=math.inf)
 
-    same_infinity = got.isinf() & (got == expected.to(got.dtype))
+    same_infinity = got.to(precision).isinf() & (got == expected.to(got.dtype))
     both_nan = got.isnan() & expected.isnan()
     return ratio.masked_fill((error == 0) | same_infinity | both_nan, 0.0)

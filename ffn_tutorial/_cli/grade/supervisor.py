@@ -12,8 +12,8 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from ..._machine.environment import choose_device
-from ...course._check import SECONDS_TO_COMPILE
 from ...testing._checker.report import FAILED
+from ...testing._checker.stages import SECONDS_TO_COMPILE
 from ...testing._checker.worker import SECONDS_TO_START
 from . import runner
 from .submissions import read_code, recognise_exercises

@@ -1,7 +1,15 @@
-"""The exercise checker.
+"""The checker.
 
-`course.check` sends an exercise (`spec`) and a learner's function to a `worker` process. There
-`judge` runs it on each case (`attempt`), with every launch and address seen by `trace`, and names
-what went wrong (`diagnose`, `errors`). With no GPU, `front_end` then asks whether it would compile.
-The `report` comes back to the notebook.
+`stages` sends an exercise (`spec`) and a function to a `worker` process, where `judge` takes over:
+
+- What to try: `plans` orders the `trials`, and `growth` sizes them by the blocks that it saw. From a
+  caller's example, `dimensions`, `recipes` and `indices` make the inputs.
+- Trying it: the `examiner` makes an `attempt` at each. The `sandbox` follows the launcher's tensors,
+  and `trace` every launch and address. `expected` and `tolerance` say which values are right.
+- What went wrong: `shrinking` finds a small input that fails too, and `diagnose` names the cause, with
+  `errors`, `races`, `authorship` and `explain`.
+- What a pass leaves open: `coverage`.
+
+The same trials then run on the GPU or, with none, `front_end` asks whether they would compile. The
+`report` comes back to the caller.
 """

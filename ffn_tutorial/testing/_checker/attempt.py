@@ -2,26 +2,43 @@
 
 import contextlib
 import functools
-import io
-from collections.abc import Callable, Sequence
+import math
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from .._compare import excess, finite_part, rms
+from .expected import OnTheCpu, as_given, evaluate, exactly, same_bits
+from .outcome import Outcome, differentiate, on_the_cpu, parts_to_compare, results_in
+from .races import Conflict, find_conflicts
 from .sandbox import Sandbox, is_poison, storage_of
 from .spec import Exercise
-from .trace import Access, Region, SourceLine, Tracer, tensors_in
+from .state import BoundedText, restoring_state
+from .tolerance import Tolerance
+from .trace import Access, Region, Site, Tracer, current_line, tensors_in
 
 
-def _as_tensors(value: Any) -> list[Tensor]:
-    items = value if isinstance(value, (tuple, list)) else [value]
-    return [
-        x.detach().cpu() if isinstance(x, Tensor) else torch.tensor(x, dtype=torch.float64)
-        for x in items
-    ]
+@dataclass(frozen=True)
+class Setting:
+    """The conditions of an attempt, apart from its input."""
+
+    config: int = 0  # which of each autotuner's configs runs
+    while_tuning: bool = False  # whether it runs twice, as it does when it is being timed
+    garbage: Sequence[Site | None] | None = (
+        None  # the loads whose undefined lanes hold it, if not all
+    )
+    fresh_value: int | None = None  # what `torch.empty` holds in place of poison
+    in_reverse: bool = False  # whether the last program runs first
+    package_only: bool = False  # whether every kernel from outside the package is left out
+    says_cuda: bool = False  # whether the tensors' `.device` claims to be a GPU
+    gradients: bool = True  # False to leave out those that the exercise asks for
+    strided_gradient: bool = False
+    any_dtype: bool = False  # whether the outputs' dtypes go unchecked
+    usual_sizes: tuple[float, ...] = ()  # of each output, when the inputs are ordinary
+    most_work: float = math.inf
 
 
 class Attempt:
@@ -38,55 +55,191 @@ class Attempt:
         function: Any,
         args: Sequence[Any],
         device: torch.device,
-        fresh_value: int | None = None,
+        setting: Setting | None = None,
     ) -> None:
         self.exercise, self.function, self.device = exercise, function, device
-        self.args = tuple(args)
-        self.sandbox = Sandbox(device, fresh_value)
+        self.args, self.setting = tuple(args), setting or Setting()
+        self.sandbox = Sandbox(device, self.setting.fresh_value, self.setting.says_cuda)
         self.given = [self.sandbox.place(x, True) if isinstance(x, Tensor) else x for x in args]
         self.error: BaseException | None = None
         self.result: Any = None
+        self.garbage_sites: set[Site | None] = set()
+        self.differentiated: list[int] = []  # the results that have a gradient
+        self.changed_input: str | None = None
+        self.live = self.copied = Outcome([], [])  # the tensors themselves, and copies on the CPU
+        self.forward_launches: int | None = None
 
-        from ..._hooks.launches import observe_launches
-
-        tracer, printed = Tracer(list(tensors_in(self.given))), io.StringIO()
+        tracer, printed = Tracer(self.sandbox.wholes, self.setting.most_work), BoundedText()
+        self.launches = tracer.launches
         try:
-            with (
-                contextlib.redirect_stdout(printed),
-                observe_launches(self.sandbox.note_launch),
-                tracer.recording(),
-                self.sandbox,
-            ):
-                self.result = exercise.call(function, *self.given)
+            with restoring_state(), contextlib.redirect_stdout(printed), self._watched(tracer):
+                self._run()
             if device.type == "cuda":
                 torch.cuda.synchronize()
         except (Exception, SystemExit) as error:
             self.error = error
-        self.launches, self.sees_addresses = tracer.launches, tracer.sees_addresses
+        self.sees_addresses, self.work = tracer.sees_addresses, tracer.work
         self.printed = printed.getvalue()
-        self.expected = self._evaluate(exercise.reference)
 
-    def _evaluate(self, formula: Callable[..., Any]) -> list[Tensor]:
-        wide = [
-            x.detach().double() if isinstance(x, Tensor) and x.is_floating_point() else x
-            for x in self.args
+    @contextlib.contextmanager
+    def _watched(self, tracer: Tracer) -> Iterator[None]:
+        from ..._hooks.autotuner import tuners_take
+        from ..._hooks.launches import leaving_out, observe_launches
+        from ..._hooks.liberties import garbage_in_masked_lanes, programs_in_reverse
+
+        setting = self.setting
+        with contextlib.ExitStack() as stack:
+            if setting.package_only:
+                stack.enter_context(leaving_out(lambda: not tracer.launches[-1].from_package))
+            stack.enter_context(observe_launches(self.sandbox.note_launch))
+            stack.enter_context(tracer.recording())
+            stack.enter_context(
+                tuners_take(setting.config, setting.while_tuning, tracer.note_config)
+            )
+            if tracer.sees_addresses:
+                stack.enter_context(garbage_in_masked_lanes(self._gets_garbage))
+            if tracer.sees_addresses and setting.in_reverse:
+                stack.enter_context(programs_in_reverse())
+            yield
+
+    def _gets_garbage(self) -> bool:
+        site = current_line()[1]
+        if self.setting.garbage is None or site in self.setting.garbage:
+            self.garbage_sites.add(site)
+        return site in self.garbage_sites
+
+    def _run(self) -> None:
+        exercise = self.exercise
+        wanted = exercise.gradients if self.setting.gradients else ()
+        leaves = [self._track_gradient(i) for i in wanted]
+        with self.sandbox:
+            self.result = exercise.call(self.function, *self.given)
+        self.live = Outcome(results_in(self.result), [self.given[i] for i in exercise.mutates])
+        self.forward_launches, self.computed = len(self.launches), dict(self.sandbox.computed)
+        self.changed_input = self.find_changed_input()
+        if not all(isinstance(x, (Tensor, int, float, np.number)) for x in self.live.returned):
+            return
+        self.copied = Outcome(on_the_cpu(self.live.returned), on_the_cpu(self.live.mutated))
+        results = self.live.returned or self.live.mutated
+        tracked = [i for i, x in enumerate(results) if getattr(x, "requires_grad", False)]
+        if leaves and tracked:
+            self.differentiated = tracked
+            with self.sandbox:
+                gradients = differentiate(results, tracked, leaves, self.setting.strided_gradient)
+            self.live.gradients, self.copied.gradients = gradients, on_the_cpu(gradients)
+
+    def _track_gradient(self, position: int) -> Tensor:
+        x = self.given[position].detach()
+        if position not in self.exercise.mutates:
+            self.given[position] = x.requires_grad_()
+            return x
+        leaf = x.clone().requires_grad_()  # autograd lets nothing write to a leaf
+        self.given[position] = x.copy_(leaf)
+        return leaf
+
+    def find_changed_input(self) -> str | None:
+        arguments = zip(self.exercise.parameters, self.args, self.given, strict=False)
+        for position, (name, before, after) in enumerate(arguments):
+            may_change = position in self.exercise.mutates or not isinstance(before, Tensor)
+            if not may_change and not same_bits(before, after):
+                return name
+        return None
+
+    def retry(self, *args: Any) -> "Attempt":
+        """The same function on other arguments, to test a suspicion."""
+        attempt = Attempt(self.exercise, self.function, args, self.device, self.setting)
+        _ = attempt.expected  # the reference may refuse them
+        return attempt
+
+    def again(self, **changes: Any) -> "Attempt":
+        """The same call, in another setting."""
+        setting = replace(self.setting, **changes)
+        return Attempt(self.exercise, self.function, self.args, self.device, setting)
+
+    # What it should have given
+
+    @functools.cached_property
+    def _exact(self) -> Outcome:
+        return exactly(self.exercise, self.args, self.differentiated)
+
+    @functools.cached_property
+    def _parts(self) -> tuple[list[str], list[str]]:
+        return parts_to_compare(self.copied, self._exact)
+
+    @property
+    def compares_mutated(self) -> bool:
+        return "mutated" in self._parts[0]
+
+    def _compared(self, reference: Outcome) -> list[Tensor]:
+        return on_the_cpu(reference.parts(self._parts[1]))
+
+    @functools.cached_property
+    def expected(self) -> list[Tensor]:
+        return self._compared(self._exact)
+
+    @functools.cached_property
+    def expected_dtypes(self) -> list[torch.dtype | None]:
+        """None where any will do. Gradients are left out, since autograd converts them."""
+        exercise = self.exercise
+        if self.setting.any_dtype:
+            return []
+        if exercise.dtypes is not None:
+            return list(exercise.dtypes)
+        if exercise.example is None:
+            dtype = self.dtype if exercise.needs_kernel else None
+            return [dtype if x.is_floating_point() else None for x in self.outputs]
+        results = as_given(exercise, self.args).parts(self._parts[1])
+        # A reference in float64 gives the exact value, and says nothing of the output's dtype.
+        return [
+            x.dtype if isinstance(x, Tensor) and x.dtype != torch.float64 else None for x in results
         ]
-        return _as_tensors(formula(*wide))
 
-    # What the function returned
+    @functools.cached_property
+    def tolerance(self) -> Tolerance:
+        exercise = self.exercise
+
+        def in_fp32(args: Sequence[Any]) -> list[Tensor]:
+            mode = OnTheCpu(torch.float32)
+            return self._compared(
+                evaluate(exercise, exercise.reference, args, mode.dtype, mode, self.differentiated)
+            )
+
+        return Tolerance(
+            exercise,
+            self.args,
+            self.expected,
+            in_fp32,
+            tf32=exercise.has_products and self.device.type == "cuda",
+            launches=self.forward_launches or 0,
+            first_gradient=len(self.expected) - len(self.copied.gradients),
+            usual_sizes=self.setting.usual_sizes,
+        )
+
+    # What it gave
 
     @functools.cached_property
     def outputs(self) -> list[Tensor]:
         """Empty if the function raised, or returned something that cannot be the answer."""
-        items = self.result if isinstance(self.result, (tuple, list)) else [self.result]
-        kinds = (Tensor, int, float, np.number)
-        if self.error is not None or not all(isinstance(item, kinds) for item in items):
+        if self.error is not None or not (self.copied.returned or self.copied.mutated):
             return []
-        return _as_tensors(self.result)
+        return self.copied.parts(self._parts[0])
+
+    @property
+    def output_names(self) -> list[str]:
+        names, count = self.exercise.parameters, len(self.copied.returned)
+        return Outcome(
+            ["the result"] if count == 1 else [f"result {i + 1}" for i in range(count)],
+            [f"`{names[i]}`" for i in self.exercise.mutates],
+            [
+                f"the gradient of `{names[i]}`"
+                for i in self.exercise.gradients
+                if self.differentiated
+            ],
+        ).parts(self._parts[0])
 
     @property
     def dtype(self) -> torch.dtype | None:
-        """The dtype of the first floating-point argument, which the outputs should share."""
+        """The dtype of the first floating-point argument."""
         return next((x.dtype for x in tensors_in(self.args) if x.is_floating_point()), None)
 
     def _fits(self, expected: list[Tensor]) -> bool:
@@ -96,33 +249,9 @@ class Attempt:
     def has_right_shapes(self) -> bool:
         return self._fits(self.expected)
 
-    def _differs(self, got: Tensor, want: Tensor) -> Tensor:
-        exercise, rounded_to = self.exercise, got.dtype
-        if exercise.needs_kernel and self.dtype is not None and got.is_floating_point():
-            # Too wide an output is a fault of its own.
-            rounded_to = max(got.dtype, self.dtype, key=lambda dtype: torch.finfo(dtype).eps)
-        longest = max([1, *(size for x in tensors_in(self.args) for size in x.shape)])
-        sums_in_fp32 = got.dtype != torch.float64 or self.dtype is not None
-        tf32 = exercise.has_products and self.device.type == "cuda" and got.dtype == torch.float32
-        # A sum's error follows the size of its terms, so a value near zero gets its row's scale.
-        finite = finite_part(want.double())
-        scale = rms(finite, dim=-1) if want.ndim else finite.abs()
-        if exercise.has_products:
-            scale = scale.clamp(min=rms(finite))
-        over = excess(
-            got,
-            want,
-            roundings=exercise.roundings,
-            rounded_to=rounded_to,
-            terms=longest if sums_in_fp32 else None,
-            tf32_roundings=4 * exercise.roundings if tf32 else 0,
-            scale=scale,
-        )
-        return over > 1
-
     @functools.cached_property
     def _wrong(self) -> list[Tensor]:
-        return [self._differs(*pair) for pair in zip(self.outputs, self.expected, strict=True)]
+        return [self.tolerance.differs(*output) for output in enumerate(self.outputs)]
 
     @property
     def values_are_right(self) -> bool:
@@ -146,17 +275,16 @@ class Attempt:
     def looks_like(self, formula: Callable[..., Any]) -> bool:
         """Whether the output is wrong, and is what `formula` gives on the float64 arguments."""
         try:
-            imitation = self._evaluate(formula)
+            outcome = evaluate(
+                self.exercise, formula, self.args, torch.float64, None, self.differentiated
+            )
         except (RuntimeError, IndexError, ValueError):  # the mistake is impossible at this shape
             return False
+        imitation = self._compared(outcome)
         if self.values_are_right or not self._fits(imitation):
             return False
-        pairs = zip(self.outputs, imitation, strict=True)
-        return not any(bool(self._differs(got, want).any()) for got, want in pairs)
-
-    def retry(self, *args: Any) -> "Attempt":
-        """The same function on other arguments, to test a suspicion."""
-        return Attempt(self.exercise, self.function, args, self.device)
+        pairs = enumerate(zip(self.outputs, imitation, strict=True))
+        return not any(bool(self.tolerance.is_far(i, *pair).any()) for i, pair in pairs)
 
     # What it did to memory
 
@@ -177,28 +305,43 @@ class Attempt:
         return None
 
     @functools.cached_property
-    def collision(self) -> tuple[Access, Access, np.ndarray] | None:
-        """Two programs of one launch that store to one address, and every such address."""
+    def _conflicts(self) -> dict[str, Conflict]:
+        found: dict[str, Conflict] = {}
         for launch in self.launches:
-            stores = [access for access in launch.accesses if access.kind == "store"]
-            if len(stores) < 2:
-                continue
-            hits = [access.addresses[access.active & ~access.outside] for access in stores]
-            writer = np.repeat(np.arange(len(stores)), [hit.size for hit in hits])
-            program = np.ravel_multi_index(np.array([s.program for s in stores]).T, launch.grid)
-            addresses = np.concatenate(hits)
-            order = np.argsort(addresses, kind="stable")
-            addresses, writer = addresses[order], writer[order]
-            clash = (np.diff(addresses) == 0) & (np.diff(program[writer]) != 0)
-            if clash.any():
-                first = int(clash.argmax())
-                return stores[writer[first]], stores[writer[first + 1]], addresses[1:][clash]
-        return None
+            found = find_conflicts(launch) | found
+        return found
+
+    @property
+    def collision(self) -> Conflict | None:
+        """Two programs that store to one address. Equal values count only as a clue to a fault."""
+        equal = self._conflicts.get("equal stores")
+        is_a_fault = equal and (self.exercise.writes_once or not self.values_are_right)
+        return self._conflicts.get("stores") or (equal if is_a_fault else None)
+
+    @functools.cached_property
+    def race(self) -> Conflict | None:
+        """A store against an atomic, or a load against either if the order changes the result."""
+        if "atomic" in self._conflicts or "load" not in self._conflicts:
+            return self._conflicts.get("atomic")
+        turned = self.again(in_reverse=not self.setting.in_reverse)
+        if self.values_are_right:
+            order_matters = not turned.values_are_right
+        else:
+            order_matters = not turned.has_right_shapes or not same_bits(
+                turned.outputs[self.which], self.output
+            )
+        return self._conflicts["load"] if order_matters else None
+
+    @property
+    def live_outputs(self) -> list[Any]:
+        """The tensors that `outputs` are copies of."""
+        return self.live.parts(self._parts[0])
 
     @property
     def output_region(self) -> Region | None:
-        returned = list(tensors_in(self.result))
-        return Region.of("output", returned[self.which]) if self.which < len(returned) else None
+        live = self.live_outputs[self.which] if self.outputs else None
+        is_plain = isinstance(live, Tensor) and not live.is_complex()
+        return Region.of("output", live) if is_plain else None
 
     @functools.cached_property
     def unwritten(self) -> Tensor:
@@ -217,32 +360,10 @@ class Attempt:
         return self.wrong & ~torch.from_numpy(written[:-1]).view(region.shape)
 
     def _follows_poison(self) -> Tensor:
-        again = Attempt(self.exercise, self.function, self.args, self.device, fresh_value=0)
+        again = self.again(fresh_value=0)
         return again.outputs[self.which] == 0 if again.has_right_shapes else torch.tensor(False)
-
-    @property
-    def changed_input(self) -> str | None:
-        for name, before, after in zip(
-            self.exercise.parameters, self.args, self.given, strict=False
-        ):
-            if isinstance(before, Tensor) and not torch.equal(before, after.detach().cpu()):
-                return name
-        return None
-
-    @property
-    def pytorch_work(self) -> tuple[str, SourceLine | None] | None:
-        """A PyTorch function whose result reached the output or a kernel, and where it was called."""
-        used = [storage_of(x) for x in tensors_in(self.result)]
-        used += [region.storage for launch in self.launches for region in launch.regions]
-        return next((self.sandbox.computed[s] for s in used if s in self.sandbox.computed), None)
-
-    @property
-    def output_bypassed_kernels(self) -> bool:
-        in_kernels = {region.storage for launch in self.launches for region in launch.regions}
-        outputs = [x for x in tensors_in(self.result) if x.numel() > 0]
-        return any(not self.sandbox.ancestors(x) & in_kernels for x in outputs)
 
     @property
     def is_clean(self) -> bool:
         """Right values, and nothing amiss in memory."""
-        return self.values_are_right and not self.strays and self.collision is None
+        return self.values_are_right and not (self.strays or self.collision or self.race)

@@ -7,43 +7,89 @@ import torch
 from torch import Tensor
 
 from ..._hooks.guard import ApiMoved
+from . import gpu_faults
 from .attempt import Attempt
+from .authorship import not_the_kernels_work
 from .errors import explain_error
 from .evidence import describe_evidence, draw_maps, suspect_line
+from .refusals import is_refusal
 from .report import Finding
 
 
-def diagnose(attempt: Attempt) -> Finding | None:
-    """What is wrong with the attempt, or None if nothing is."""
+def symptom(attempt: Attempt) -> str | None:
+    """The sort of thing that is wrong, which is quicker to tell than its cause. None if nothing is."""
+    if attempt.error is not None:
+        return "error"
+    if finding := _before_the_values(attempt):
+        return finding.cause
+    if attempt.strays or not attempt.sandbox.guards_are_intact():
+        return "stray"
+    if attempt.changed_input or not attempt.is_clean:
+        return "values"
+    finding = _after_the_values(attempt)
+    return finding.cause if finding else None
+
+
+def _before_the_values(attempt: Attempt) -> Finding | None:
+    return _wrong_form(attempt) or gpu_faults.wrong_device(attempt) or not_the_kernels_work(attempt)
+
+
+def _after_the_values(attempt: Attempt) -> Finding | None:
+    return (
+        _wrong_dtype(attempt)
+        or _no_gradient(attempt)
+        or _too_many_launches(attempt)
+        or gpu_faults.half_precision(attempt)
+    )
+
+
+def diagnose(attempt: Attempt) -> Finding:
+    """What is wrong with an attempt that has a symptom."""
+    if attempt.setting.while_tuning and attempt.error is None:
+        return _with_evidence(attempt, gpu_faults.tuner_reruns(attempt))
+    if attempt.garbage_sites:
+        # Garbage would hide what else is wrong.
+        on_zeros = attempt.again(garbage=())
+        if symptom(on_zeros) is None:
+            return _with_evidence(attempt, gpu_faults.undefined_lanes(attempt))
+        attempt = on_zeros
+    finding = _error(attempt) if attempt.error is not None else _fault(attempt)
+    return gpu_faults.under_its_config(attempt, finding) if attempt.setting.config else finding
+
+
+def _error(attempt: Attempt) -> Finding:
+    assert attempt.error is not None
     if isinstance(attempt.error, ApiMoved):
         return explain_error(attempt.error)
-    if attempt.error is not None:
-        if finding := _known_mistake(attempt):
-            return finding
-        explained = explain_error(attempt.error)
-        refuses_views = _ignored_stride(attempt) if explained.cause == "error" else None
-        return replace(refuses_views, line=explained.line) if refuses_views else explained
-    if finding := _wrong_form(attempt) or _not_the_kernels_work(attempt):
+    if finding := _known_mistake(attempt) or gpu_faults.wrong_device(attempt):
+        return finding
+    explained = explain_error(attempt.error)
+    refuses_views = _ignored_stride(attempt) if is_refusal(attempt.error) else None
+    return replace(refuses_views, line=explained.line) if refuses_views else explained
+
+
+def _fault(attempt: Attempt) -> Finding:
+    if finding := _before_the_values(attempt):
         return finding
     intact = attempt.sandbox.guards_are_intact()
-    if attempt.is_clean and intact and attempt.changed_input is None:
-        return _wrong_dtype(attempt) or _too_many_launches(attempt)
-
+    is_right = attempt.is_clean and intact and attempt.changed_input is None
+    if is_right and (finding := _after_the_values(attempt)):
+        return finding
     finding = (
         _overwritten_input(attempt)
         or _ignored_stride(attempt)
         or _known_mistake(attempt)
         or _memory_fault(attempt, intact)
-        or Finding(
-            "unknown",
-            "The values are wrong, and the checker cannot tell why.",
-            "Work out the first wrong element by hand, then look at each step inside your kernel "
-            'with print("x", x): the checker shows what it printed.',
-        )
+        or Finding("unknown", "The values are wrong, and the checker cannot tell why.")
     )
-    finding.evidence = describe_evidence(attempt)
-    finding.line = finding.line or suspect_line(attempt)
-    finding.maps = draw_maps(attempt)
+    return _with_evidence(attempt, finding)
+
+
+def _with_evidence(attempt: Attempt, finding: Finding) -> Finding:
+    if attempt.error is None and attempt.has_right_shapes:
+        finding.evidence = f"{finding.evidence}\n{describe_evidence(attempt)}".strip()
+        finding.line = finding.line or suspect_line(attempt)
+        finding.maps = draw_maps(attempt)
     return finding
 
 
@@ -69,41 +115,42 @@ def _wrong_form(attempt: Attempt) -> Finding | None:
 
 
 def _wrong_dtype(attempt: Attempt) -> Finding | None:
-    dtypes = [x.dtype for x in attempt.outputs if x.is_floating_point()]
-    wrong = next((dtype for dtype in dtypes if dtype != attempt.dtype), None)
-    if wrong is None or attempt.dtype is None or not attempt.exercise.needs_kernel:
-        return None
-    return Finding(
-        "wrong-dtype",
-        f"The result is {wrong}, and should be {attempt.dtype} like the input.",
-        "tl.store converts to the output's dtype, so only the allocation has to change.",
-    )
-
-
-def _not_the_kernels_work(attempt: Attempt) -> Finding | None:
-    if not attempt.exercise.needs_kernel or not any(x.numel() for x in attempt.expected):
-        return None
-    name, line = attempt.pytorch_work or ("", None)
-    hint = (
-        "A launcher allocates the output and starts the kernel. The arithmetic goes in the kernel."
-    )
-    if not attempt.launches:
-        sentence = "No Triton kernel was launched"
-        sentence += f": PyTorch's `{name}` is doing the work." if name else "."
-        return Finding("no-kernel", sentence, hint, str(line or ""))
-    if name:
-        sentence = f"PyTorch's `{name}` is doing work that belongs in the kernel."
-        return Finding("pytorch-did-the-work", sentence, hint, str(line or ""))
-    if attempt.output_bypassed_kernels:
-        sentence = "The tensor that you return is not one that a kernel wrote."
-        return Finding(
-            "output-not-from-kernel", sentence, "Follow the output from launch to return."
-        )
+    outputs = zip(attempt.output_names, attempt.outputs, attempt.expected_dtypes, strict=False)
+    for name, output, dtype in outputs:
+        if (
+            dtype is None
+            or output.dtype == dtype
+            or (dtype.is_complex and output.is_floating_point())
+        ):
+            continue
+        sentence = f"{name[0].upper()}{name[1:]} is {output.dtype}, and should be {dtype}"
+        hint = "tl.store converts to the output's dtype, so only the allocation has to change."
+        if attempt.exercise.example is None:
+            sentence += " like the input"
+        elif not attempt.exercise.must_be_own_kernel:
+            hint += f" If it is meant to be, pass dtypes=[{', '.join(_dtypes_of(attempt))}]."
+        return Finding("wrong-dtype", f"{sentence}.", hint)
     return None
 
 
+def _dtypes_of(attempt: Attempt) -> list[str]:
+    return [str(x.dtype) for x in attempt.outputs[: attempt.tolerance.first_gradient]]
+
+
+def _no_gradient(attempt: Attempt) -> Finding | None:
+    if not attempt.exercise.gradients or not attempt.setting.gradients or attempt.differentiated:
+        return None
+    return Finding(
+        "no-gradient",
+        "The values are right, but the result has no gradient.",
+        "Autograd cannot see inside a kernel. Wrap the launcher and its backward pass in a "
+        "torch.autograd.Function.",
+    )
+
+
 def _too_many_launches(attempt: Attempt) -> Finding | None:
-    most, kernels = attempt.exercise.max_launches, [launch.kernel for launch in attempt.launches]
+    most = attempt.exercise.max_launches
+    kernels = [launch.kernel for launch in attempt.launches[: attempt.forward_launches]]
     if most is None or len(kernels) <= most:
         return None
     return Finding(
@@ -122,7 +169,9 @@ def _overwritten_input(attempt: Attempt) -> Finding | None:
     return Finding(
         "input-overwritten",
         f"The input `{name}` was overwritten, and its caller may still need it.",
-        "Which pointer does each store go through, and which tensor is passed for it?",
+        "Which pointer does each store go through, and which tensor is passed for it?"
+        + " If it is meant to be, say so with mutates=."
+        * (not attempt.exercise.must_be_own_kernel),
         str(line or ""),
     )
 
@@ -181,6 +230,8 @@ def _memory_fault(attempt: Attempt, guards_intact: bool) -> Finding | None:
             "Two programs write the same element, and on a GPU either of them may come last.",
             "Write down the offsets of program 0 and of program 1. They should have none in common.",
         )
+    if race := gpu_faults.race(attempt):
+        return race
     if not attempt.values_are_right and attempt.unwritten.any():
         return _unwritten(attempt)
     return None

@@ -1,33 +1,13 @@
 """What a report shows of a failed attempt: the input, the facts, the line and the picture."""
 
-from collections.abc import Sequence
-from typing import Any
-
 import numpy as np
-import torch
-from torch import Tensor
 
 from .attempt import Attempt
 from .maps import Map
-from .spec import Exercise
 from .trace import Access
 
-_DTYPES = {torch.float32: "fp32", torch.float16: "fp16", torch.bfloat16: "bf16"}
 
-
-def describe_input(exercise: Exercise, args: Sequence[Any], label: str) -> str:
-    parts = []
-    for name, x in zip(exercise.parameters, args, strict=False):
-        if isinstance(x, Tensor):
-            dtype = _DTYPES.get(x.dtype, str(x.dtype).removeprefix("torch."))
-            strides = "" if x.is_contiguous() else f" with strides {x.stride()}"
-            parts.append(f"{name}: {dtype} {tuple(x.shape)}{strides}")
-        else:
-            parts.append(f"{name} = {getattr(x, '__name__', None) or repr(x)}")
-    return f"{label} ({'; '.join(parts)})"
-
-
-def _program(access: Access) -> str:
+def program_of(access: Access) -> str:
     """A program's id, without the grid axes that it does not use."""
     ids = list(access.program)
     while len(ids) > 1 and ids[-1] == 0:
@@ -53,14 +33,14 @@ def describe_evidence(attempt: Attempt) -> str:
         offsets, region = stray.offsets[stray.outside], stray.region
         turn = f", on turn {stray.turn} of its loop," if stray.turn else ""
         facts.append(
-            f"Program {_program(stray)}{turn} has {offsets.size} unmasked lane(s) outside "
+            f"Program {program_of(stray)}{turn} has {offsets.size} unmasked lane(s) outside "
             f"`{region.name}`, the first at offset {offsets[0]}. That tensor has shape "
             f"{region.shape} and strides {region.strides}."
         )
     if attempt.collision is not None:
         first, second, _ = attempt.collision
         facts.append(
-            f"Programs {_program(first)} and {_program(second)} both store to the same place in "
+            f"Programs {program_of(first)} and {program_of(second)} both store to the same place in "
             f"`{first.region.name}`."
         )
     if not attempt.values_are_right:
@@ -69,7 +49,7 @@ def describe_evidence(attempt: Attempt) -> str:
         right = attempt.expected[attempt.which]
         got, expected = _tell_apart(float(attempt.output[place]), float(right[place]))
         got = "nothing" if missing[place] else got
-        result = f" of result {attempt.which + 1}" if len(attempt.outputs) > 1 else ""
+        result = f" of {attempt.output_names[attempt.which]}" if len(attempt.outputs) > 1 else ""
         if wrong.ndim == 0:
             facts.append(f"Got {got}, expected {expected}.")
         else:
@@ -93,7 +73,7 @@ def draw_maps(attempt: Attempt) -> list[Map]:
     if attempt.strays:
         stray = attempt.strays[0]
         codes = np.where(stray.outside, 2, np.where(stray.active, 0, 1))
-        title = f"The lanes of that {stray.kind}, in program {_program(stray)}"
+        title = f"The lanes of that {stray.kind}, in program {program_of(stray)}"
         maps.append(Map(title, codes, ("inside the tensor", "masked", "outside the tensor")))
     if attempt.collision is not None:
         first, _, addresses = attempt.collision

@@ -1,45 +1,136 @@
-"""Running all of an exercise's cases. This happens in a worker process."""
+"""Running all of an exercise's trials, and reporting on them. This happens in a worker process."""
 
-from collections.abc import Callable
-from typing import Any
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from typing import Any, NamedTuple
 
 import torch
 
-from ..._machine.environment import half_dtype
-from .attempt import Attempt
+from ..._hooks.arithmetic import PRODUCT
+from . import coverage, plans
 from .diagnose import diagnose
+from .dimensions import ExampleFamily
 from .errors import API_MOVED, INTERPRETER_LIMIT, NOT_WRITTEN
-from .evidence import describe_input
-from .report import FAILED, NOT_ATTEMPTED, NOT_CHECKED, PASSED, Report
+from .examiner import BadReference, Examiner, Failure
+from .front_end import has_large_tiles
+from .report import FAILED, NOT_ATTEMPTED, NOT_CHECKED, PASSED, Finding, Report
+from .reproduce import describe_trial
+from .shrinking import shrink
 from .spec import Exercise
-from .trace import tensors_in
+from .trials import Family, LessonFamily, Trial
 
 _STATUS = {NOT_WRITTEN: NOT_ATTEMPTED, INTERPRETER_LIMIT: NOT_CHECKED, API_MOVED: NOT_CHECKED}
+_MOST_LANES_TO_COMPILE = 2**14  # a larger block can take the assembler minutes
+_HIDDEN_ADDRESSES = (
+    "addresses. This Triton release hides them from the checker, so a stray load or two programs "
+    "writing one element would go unseen. The values were checked."
+)
 
 
-def judge(device: torch.device, find: Callable[[], Exercise], function: Any) -> Report:
+class Plan(NamedTuple):
+    """What the interpreter passed, or found too large, for the compiler and the GPU to try."""
+
+    trials: list[Trial]
+    with_large_tiles: list[Trial]
+    has_products: bool
+
+
+class Verdict(NamedTuple):
+    report: Report
+    plan: Plan | None = None
+    left_out: Sequence[str] = ()  # the caller's own inputs that were too large
+
+
+def judge(device: torch.device, find: Callable[[], Exercise], function: Any) -> Verdict:
     exercise = find()
+    family: Family | None = LessonFamily(exercise.grows) if exercise.grows else None
+    made = ExampleFamily(exercise, exercise.example) if exercise.example else None
+    if made:
+        family, exercise = made, replace(exercise, has_products=made.reference.multiplies)
+    examiner = Examiner(device, exercise, function)
+    try:
+        plans.try_the_cases(examiner)
+        if made and exercise.example:
+            plans.try_variants(examiner, made, exercise.example)
+        elif family:
+            plans.try_a_lessons_sizes(examiner, family)
+        else:
+            plans.try_configs(examiner, None)
+    except BadReference as error:
+        return Verdict(Report(exercise.name, NOT_CHECKED, Finding("reference-failed", str(error))))
+    except Failure as failure:
+        return Verdict(_failed(shrink(examiner, family, failure) if family else failure))
+    return Verdict(_passed(examiner, made), _plan(examiner), _cases_left_out(examiner))
+
+
+def judge_again(
+    device: torch.device, find: Callable[[], Exercise], function: Any, plan: Plan
+) -> Verdict:
+    """The interpreter's trials on the GPU, and the cases that only a GPU can run."""
+    examiner = Examiner(device, replace(find(), has_products=plan.has_products), function)
+    cases = enumerate(examiner.exercise.cases)
+    try:
+        for trial in plan.trials + [Trial(c.label, i) for i, c in cases if c.compiled_only]:
+            examiner.run(trial)
+    except BadReference as error:
+        finding = Finding("reference-failed", str(error))
+        return Verdict(Report(examiner.exercise.name, NOT_CHECKED, finding))
+    except Failure as failure:
+        return Verdict(_failed(failure))
+    gaps = list(coverage.describe_refusals(examiner))
+    report = Report(examiner.exercise.name, PASSED, _usual_gaps=gaps)
+    return Verdict(report, plan, _cases_left_out(examiner))
+
+
+def _cases_left_out(examiner: Examiner) -> list[str]:
+    labels = dict.fromkeys(trial.label for trial in examiner.too_large if trial.case is not None)
+    return [f"{label} itself, which is too large." for label in labels]
+
+
+def _failed(failure: Failure) -> Report:
+    trial, attempt = failure.trial, failure.attempt
+    finding = diagnose(attempt)
+    status = _STATUS.get(finding.cause, FAILED)
+    if status == FAILED:
+        describe_trial(finding, attempt.exercise, trial, attempt.args)
+        cut = " ..." * (len(attempt.printed) > 1500)
+        finding.printed = attempt.printed[:1500].rstrip() + cut
+    return Report(attempt.exercise.name, status, finding)
+
+
+def _passed(examiner: Examiner, family: ExampleFamily | None) -> Report:
+    exercise, attempts = examiner.exercise, [attempt for _, attempt in examiner.passed]
+    if finding := coverage.why_it_is_no_pass(examiner):
+        refusals = list(coverage.describe_refusals(examiner))
+        return Report(exercise.name, NOT_CHECKED, finding, refusals)
+    launches = [launch for attempt in attempts for launch in attempt.launches]
     report = Report(exercise.name, PASSED)
-    has_bf16 = half_dtype(device) == torch.bfloat16
-    for number, case in enumerate(exercise.cases):
-        if case.compiled_only and device.type == "cpu":
-            continue
-        torch.manual_seed(number)
-        args = case.make()
-        if not has_bf16 and any(x.dtype == torch.bfloat16 for x in tensors_in(args)):
-            continue
-        attempt = Attempt(exercise, function, args, device)
-        report._own_kernel |= any(not launch.from_package for launch in attempt.launches)
-        if device.type == "cpu" and attempt.launches and not attempt.sees_addresses:
-            report._unchecked = [
-                "addresses. This Triton release hides them from the checker, so a stray load or "
-                "two programs writing one element would go unseen. The values were checked."
-            ]
-        if finding := diagnose(attempt):
-            report.status, report._finding = _STATUS.get(finding.cause, FAILED), finding
-            if report.status == FAILED:
-                finding.input = describe_input(exercise, args, case.label)
-                cut = " ..." * (len(attempt.printed) > 1500)
-                finding.printed = attempt.printed[:1500].rstrip() + cut
-            break
+    report._own_kernel = any(not launch.from_package for launch in launches)
+    if exercise.forbids_the_package and not report._own_kernel:
+        report._note = (
+            "This only calls the package's finished kernel. The values are right, but "
+            "`ffn-tutorial grade` will fail it: the exercise asks for a kernel of your own."
+        )
+    if examiner.device.type == "cpu" and launches and not attempts[0].sees_addresses:
+        report._unchecked.append(_HIDDEN_ADDRESSES)
+    if exercise.needs_kernel:
+        report._usual_gaps = list(coverage.list_gaps(examiner, family))
+    if examiner.may_refuse:
+        report._checked = coverage.describe_coverage(examiner)
     return report
+
+
+def _plan(examiner: Examiner) -> Plan:
+    trials, large, has_products = [], [], examiner.exercise.has_products
+    for trial, attempt in examiner.passed:
+        lanes = max((access.offsets.size for access in attempt.accesses), default=0)
+        if trial.setting.while_tuning or (trial.is_extreme and lanes > _MOST_LANES_TO_COMPILE):
+            continue
+        trials.append(trial)
+        may_be_refused = trial.is_extreme or trial.style.dtype or trial.setting.config
+        if not may_be_refused and has_large_tiles(attempt):
+            large.append(trial)
+        if examiner.exercise.example:
+            has_products |= any(PRODUCT in launch.arithmetic for launch in attempt.launches)
+    trials += [trial for trial in examiner.too_large if trial.case is not None]
+    return Plan(trials, large, has_products)

@@ -9,14 +9,14 @@ from torch import Tensor
 from .errors import explain_error
 from .report import Finding
 from .sandbox import Sandbox
-from .trace import Launch, Tracer, tensors_in
+from .trace import Launch, Tracer
 
 
 def record(device: torch.device, launcher: Any, args: Sequence[Any]) -> list[Launch] | Finding:
     """The launches of `launcher(*args)`, or the reason why there is nothing to show."""
     sandbox = Sandbox(device)
     given = [sandbox.place(x, keep_values=True) if isinstance(x, Tensor) else x for x in args]
-    tracer = Tracer(list(tensors_in(given)))
+    tracer = Tracer(sandbox.wholes)
     try:
         with tracer.recording(), sandbox:
             launcher(*given)

@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from .maps import Map
 
 PASSED, FAILED, NOT_ATTEMPTED, NOT_CHECKED = "passed", "failed", "not attempted", "not checked"
+_CODE = ("Your line", "Your code printed", "To reproduce")
 
 
 def current_cell() -> int:
@@ -26,6 +27,7 @@ class Finding:
     evidence: str = ""
     input: str = ""
     printed: str = ""
+    snippet: str = ""
     maps: list[Map] = field(default_factory=list)
 
 
@@ -33,14 +35,18 @@ class Finding:
 class Report:
     """The result of `check`. `str()` explains it.
 
-    status: "passed", "failed", "not attempted", or "not checked" when the code needs a GPU and
-        there is none.
+    status: "passed", "failed", "not attempted", or "not checked" when nothing can be said: the code
+        needs a GPU and there is none, it refused most inputs, or zeros would have passed.
     """
 
     exercise: str
     status: str
     _finding: Finding | None = None
     _unchecked: list[str] = field(default_factory=list)
+    # What goes unchecked in every exercise. It depends on the device, so no lesson displays it.
+    _usual_gaps: list[str] = field(default_factory=list)
+    _checked: str = ""
+    _note: str = ""
     _own_kernel: bool = False  # whether a kernel from outside the package was launched
     _shown_in: int | None = None  # the cell that called `check`
 
@@ -60,29 +66,37 @@ class Report:
         reason = f": {self._finding.sentence}" if self._finding else ""
         return f"{self.status.upper()} {self.exercise}{reason}"
 
-    def _details(self) -> list[tuple[str, str]]:
+    def _details(self, usual_gaps: bool = False) -> list[tuple[str, str]]:
         found = self._finding or Finding("", "")
+        gaps = self._unchecked + (self._usual_gaps if usual_gaps else [])
         rows = [
             ("Smallest failing input", found.input),
             ("Your line", found.line),
             ("Evidence", found.evidence),
             ("Your code printed", found.printed),
             ("Hint", found.hint),
-            *(("Not checked", note) for note in self._unchecked),
+            ("To reproduce", found.snippet and f"\n{found.snippet}"),
+            ("Note", self._note),
+            ("Checked", self._checked),
+            *(("Not checked", gap) for gap in gaps),
         ]
         return [(label, text) for label, text in rows if text]
 
-    def _details_text(self) -> str:
-        rows = [f"{label}: {text}".replace("\n", "\n    ") for label, text in self._details()]
+    def _details_text(self, usual_gaps: bool = False) -> str:
+        details = self._details(usual_gaps)
+        rows = [
+            f"{label}: {text}".replace(": \n", ":\n", 1).replace("\n", "\n    ")
+            for label, text in details
+        ]
         return "\n".join(f"  {row}" for row in rows)
 
     def __str__(self) -> str:
-        return f"{self!r}\n{self._details_text()}".rstrip()
+        return f"{self!r}\n{self._details_text(usual_gaps=True)}".rstrip()
 
     def _details_html(self) -> str:
         rows = []
         for label, text in self._details():
-            font = "font-family:monospace;" if label in ("Your line", "Your code printed") else ""
+            font = "font-family:monospace;" if label in _CODE else ""
             rows.append(
                 f'<p style="margin:0.3em 0"><b>{label}:</b> '
                 f'<span style="{font}white-space:pre-wrap">{html.escape(text)}</span></p>'
@@ -90,11 +104,14 @@ class Report:
         style = "border-left:4px solid #D55E00;padding:0.1em 0.8em;max-width:60em"
         return f'<div class="tex2jax_ignore mathjax_ignore" style="{style}">{"".join(rows)}</div>'
 
-    def _show(self) -> None:
-        """Print the verdict, and in a notebook display the rest under it."""
+    def _show(self, whole: bool = False) -> None:
+        """Print the verdict. The rest is displayed in a notebook, and elsewhere printed if `whole`."""
         from ..._display.notebook import in_notebook, show
 
+        self._shown_in = current_cell()
         print(repr(self), flush=True)
+        if not in_notebook() and whole:
+            print(self._details_text(), flush=True)
         if in_notebook() and self._details():
             show(self._details_text(), {"text/html": self._details_html()})
             if self._finding and self._finding.maps:

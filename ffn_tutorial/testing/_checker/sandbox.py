@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 from torch.overrides import TorchFunctionMode
 
+from ..._hooks.overrides import without_overrides
 from .trace import SourceLine, current_line, tensors_in
 
 _GUARD = 4096  # elements on each side of a tensor
@@ -21,18 +22,28 @@ _MOVES = {
     "contiguous", "clone", "copy_", "to", "type", "type_as", "float", "half", "bfloat16", "double",
     "cpu", "cuda", "reshape", "reshape_as", "flatten", "ravel", "cat", "concat", "stack", "pad",
     "repeat", "tile", "__getitem__", "__setitem__", "requires_grad_", "squeeze_", "unsqueeze_",
+    "repeat_interleave",
 }  # fmt: skip
+# With no device= these make a tensor on the CPU, whatever they are given.
+_FACTORIES = {
+    "empty", "empty_strided", "zeros", "ones", "full", "arange", "linspace", "eye", "rand", "randn",
+    "randint", "randperm", "tensor",
+}  # fmt: skip
+_READS_OUT = {"numpy", "__array__", "tolist", "__dlpack__"}
+_READS_IN = {"tensor", "as_tensor", "asarray", "new_tensor"}
+
+Work = tuple[str, SourceLine | None]  # a function's name, and where it was called
 
 
 def poison(dtype: torch.dtype) -> float | int:
     """A value that no right answer holds."""
-    if dtype.is_floating_point:
+    if dtype.is_floating_point or dtype.is_complex:
         return torch.nan
     return 1 if dtype == torch.bool else torch.iinfo(dtype).max - 6
 
 
 def is_poison(x: Tensor) -> Tensor:
-    return x.isnan() if x.is_floating_point() else x == poison(x.dtype)
+    return x.isnan() if x.is_floating_point() or x.is_complex() else x == poison(x.dtype)
 
 
 def storage_of(x: Tensor) -> int:
@@ -49,22 +60,28 @@ def memory_of(x: Tensor) -> Tensor:
 class Sandbox(TorchFunctionMode):
     """While active: `torch.empty` holds poison, and arithmetic on the inputs is noticed."""
 
-    def __init__(self, device: torch.device, fresh_value: int | None = None) -> None:
+    def __init__(
+        self, device: torch.device, fresh_value: int | None = None, says_cuda: bool = False
+    ) -> None:
         super().__init__()
         self.device = device
+        self.says_cuda = says_cuda  # whether a CPU tensor's `.device` claims to be a GPU
         self.fresh_value = fresh_value  # what `torch.empty` holds in place of poison
-        self.computed: dict[int, tuple[str, SourceLine | None]] = {}  # by storage
+        self.computed: dict[int, Work] = {}  # by storage
+        self.left_on_cpu: dict[int, Work] = {}  # storages that would be there even with a GPU
+        self.wholes: list[Tensor] = []  # each storage's tensor, before any view was taken
         self.derived: set[int] = set()  # storages whose values come from the inputs
         self.copied_from: dict[int, set[int]] = {}
         self._buffers: list[Tensor] = []
-        self._alive: list[Tensor] = []
+        self._known: set[int] = set()
+        self._read_out: Work | None = None  # where the inputs' values left PyTorch
 
     def place(self, x: Tensor, keep_values: bool) -> Tensor:
         """A tensor laid out like `x` on the device, with poison on both sides of it."""
         memory = memory_of(x)
         span = memory.numel()
         start = _GUARD + x.storage_offset() % 16  # as well or as badly aligned as x
-        buffer = torch.full((start + span + _GUARD,), poison(x.dtype), dtype=x.dtype)
+        buffer = torch.full((start + span + _GUARD,), poison(x.dtype), dtype=x.dtype, device="cpu")
         if keep_values:
             buffer[start : start + span] = memory
         elif self.fresh_value is not None:
@@ -74,15 +91,24 @@ class Sandbox(TorchFunctionMode):
         if keep_values:
             self.derived.add(storage_of(buffer))
         placed = buffer.new_empty(0).set_(buffer.untyped_storage(), start, x.shape, x.stride())
+        self._keep(placed)
         return placed.requires_grad_(x.requires_grad)
 
     def guards_are_intact(self) -> bool:
         edges = [edge for b in self._buffers for edge in (b[:_GUARD], b[-_GUARD:])]
-        return all(bool(is_poison(edge).all()) for edge in edges)
+        return all(bool(is_poison(edge.cpu()).all()) for edge in edges)
+
+    def _keep(self, x: Tensor) -> None:
+        if storage_of(x) not in self._known:
+            self._known.add(storage_of(x))
+            self.wholes.append(x.detach())
 
     def note_launch(self, function: Any, arguments: dict[str, Any]) -> AbstractContextManager[None]:
         """What a kernel may have written comes from the inputs too."""
-        self.derived.update(storage_of(x) for x in tensors_in(arguments))
+        with without_overrides():
+            storages = {storage_of(x) for x in tensors_in(arguments)}
+        self._note_strangers(storages)
+        self.derived |= storages
         return nullcontext()
 
     def __torch_function__(
@@ -93,29 +119,64 @@ class Sandbox(TorchFunctionMode):
         kwargs: dict[str, Any] | None = None,
     ) -> Any:
         name, kwargs = getattr(func, "__name__", ""), dict(kwargs or {})
+        attribute = getattr(func, "__self__", None) if name == "__get__" else None
         if self.device.type == "cpu":  # code written for a GPU runs here unchanged
-            if name == "__get__" and getattr(func, "__self__", None) is Tensor.is_cuda:
+            if attribute is Tensor.is_cuda:
                 return True
+            if attribute is Tensor.device and self.says_cuda:
+                return torch.device("cuda", 0)
             if name == "cuda":
-                return args[0]
-            args = [self.device if _names_gpu(arg) else arg for arg in args]
-            kwargs = {k: self.device if _names_gpu(v) else v for k, v in kwargs.items()}
+                name, func, args, kwargs = "to", Tensor.to, (args[0], self.device), {}
+            args = [self.device if names_gpu(arg) else arg for arg in args]
+            kwargs = {k: self.device if names_gpu(v) else v for k, v in kwargs.items()}
+        stays_on_cpu = self._stays_on_cpu(name, args, kwargs)
         result = func(*args, **kwargs)
+        if (
+            name in ("to", "type_as")
+            and not stays_on_cpu
+            and storage_of(result) in self.left_on_cpu
+        ):
+            result = result.clone()  # as sending it to a GPU would
         if name in _UNINITIALISED and result.numel() > 0:
-            return self.place(result, keep_values=False)
-        if name not in _FRESH:
+            result = self.place(result, keep_values=False)
+        elif name in _READS_OUT and storage_of(args[0]) in self.derived:
+            self._read_out = ("tolist" if name == "tolist" else "numpy", current_line()[0])
+        elif name not in _FRESH:
             self._follow(name, args, kwargs, result)
+        for x in _with_memory(result):
+            self._keep(x)
+            if stays_on_cpu:
+                self.left_on_cpu.setdefault(storage_of(x), stays_on_cpu)
+            if name in _READS_IN and self._read_out:
+                self.computed.setdefault(storage_of(x), self._read_out)
         return result
 
+    def _stays_on_cpu(self, name: str, args: Sequence[Any], kwargs: dict[str, Any]) -> Work | None:
+        """The call that would leave this one's result on the CPU, on a machine with a GPU."""
+        is_sent = name == "to" and any(isinstance(arg, (torch.device, str)) for arg in args)
+        if is_sent or kwargs.get("device") is not None:
+            return None
+        if name in _FACTORIES:
+            return name, current_line()[0]
+        if not self.left_on_cpu:
+            return None
+        sources = [self.left_on_cpu.get(storage_of(x)) for x in _with_memory([args, kwargs])]
+        return sources[0] if sources and all(sources) else None
+
+    def _note_strangers(self, storages: set[int]) -> None:
+        """A tensor that PyTorch did not make, once the inputs were read out, is NumPy's work."""
+        if self._read_out:
+            self.computed |= dict.fromkeys(storages - self._known, self._read_out)
+
     def _follow(self, name: str, args: Sequence[Any], kwargs: dict[str, Any], result: Any) -> None:
-        sources = {storage_of(x) for x in tensors_in([args, kwargs]) if x.numel() > 0}
+        sources = {storage_of(x) for x in _with_memory([args, kwargs])}
+        self._note_strangers(sources)
         in_place = name.startswith(("__i", "__set")) or "out" in kwargs
         in_place |= name.endswith("_") and not name.endswith("__")
-        for x in tensors_in(args[0] if name == "__setitem__" else result):
+        for x in _with_memory(args[0] if name == "__setitem__" else result):
             target = storage_of(x)
             if target in sources and not in_place:
                 continue  # a view
-            self._alive.append(x)
             self.copied_from.setdefault(target, set()).update(sources)
             if sources & self.derived:
                 self.derived.add(target)
@@ -133,5 +194,11 @@ class Sandbox(TorchFunctionMode):
         return found
 
 
-def _names_gpu(value: Any) -> bool:
+def _with_memory(value: Any) -> list[Tensor]:
+    return [
+        x for x in tensors_in(value) if x.layout == torch.strided and x.numel() and not x.is_meta
+    ]
+
+
+def names_gpu(value: Any) -> bool:
     return isinstance(value, (str, torch.device)) and str(value).partition(":")[0] == "cuda"

@@ -4,6 +4,10 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
+import torch
+
+from .arguments import Arguments
+
 
 @dataclass(frozen=True)
 class Case:
@@ -34,6 +38,17 @@ class Growth:
     most: Mapping[str, int] = field(default_factory=dict)  # the statement's limits, if it has any
 
 
+@dataclass(frozen=True)
+class Example:
+    """A caller's example, from which the checker makes its own inputs. It is also the first case."""
+
+    arguments: Arguments
+    vary: tuple[str, ...]  # of "sizes", "strides", "values" and "dtypes"
+    sizes: Mapping[int, Sequence[int]]  # what to try in place of a size of the example
+    may_refuse: bool  # whether a launcher may turn a made input down, with a clear error
+    last_line: str  # of a snippet that reproduces a failure; {inputs} stands for the arguments
+
+
 def _call_directly(function: Callable[..., Any], *args: Any) -> Any:
     return function(*args)
 
@@ -59,3 +74,13 @@ class Exercise:
     # What the statement asks to have in fp32: running sums, all arithmetic, or nothing.
     fp32: Literal["sums", "all"] | None = None
     writes_once: bool = False  # whether two programs that store even equal values are a mistake
+    must_be_own_kernel: bool = True  # False where the package's kernels are themselves checked
+    allows_torch: bool = False  # whether PyTorch may compute in the launcher
+    mutates: tuple[int, ...] = ()  # the arguments that may be written to
+    gradients: tuple[int, ...] = ()  # the arguments whose gradients are compared too
+    dtypes: tuple[torch.dtype, ...] | None = None  # of the outputs, if not the usual ones
+    example: Example | None = None
+
+    @property
+    def forbids_the_package(self) -> bool:
+        return self.needs_kernel and self.must_be_own_kernel and not self.builds_on_package

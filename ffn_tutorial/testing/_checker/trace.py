@@ -2,6 +2,8 @@
 
 import collections
 import contextlib
+import dis
+import functools
 import linecache
 import math
 import operator
@@ -9,20 +11,38 @@ import sys
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from types import FrameType
-from typing import Any, NamedTuple
+from types import CodeType, FrameType
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 from torch import Tensor
 
 from ..._hooks.overrides import without_overrides
 
+if TYPE_CHECKING:
+    from ..._hooks.watching import Operation
+
 _PACKAGE = Path(__file__).parents[2]
 _MOST_LANES = 10**8  # about a gigabyte of records
+# Work is counted and not timed, so that every machine tries the same inputs. It is roughly seconds.
+_WORK_OF_A_PROGRAM, _WORK_OF_AN_ACCESS, _WORK_OF_A_LANE = 5e-4, 5e-4, 4e-8
 
 
 class TooManyAccesses(Exception):
     """Raised in a kernel, so that an endless loop cannot fill the memory with its trace."""
+
+
+class TooMuchWork(Exception):
+    """Raised in a kernel, when an input turns out too large to interpret."""
+
+
+class Site(NamedTuple):
+    """One load, store or atomic of the source."""
+
+    file: str
+    function: str
+    instruction: int
+    loop: int | None  # where the innermost loop round it begins
 
 
 class SourceLine(NamedTuple):
@@ -66,9 +86,16 @@ class Region:
     def size(self) -> int:
         return math.prod(self.shape)
 
+    @functools.cached_property
+    def is_contiguous(self) -> bool:
+        steps = enumerate(zip(self.shape, self.strides, strict=True))
+        return all(n == 1 or step == math.prod(self.shape[d + 1 :]) for d, (n, step) in steps)
+
     def locate(self, addresses: np.ndarray) -> np.ndarray:
         """Each address's index in the flattened tensor, or -1 if it is not an element."""
         rest = (addresses - self.address) // self.itemsize
+        if self.is_contiguous:
+            return np.where((rest >= 0) & (rest < self.size), rest, -1)
         index = np.zeros_like(rest)
         for d in sorted(range(len(self.shape)), key=lambda d: -self.strides[d]):
             if self.shape[d] > 1 and self.strides[d] > 0:
@@ -90,6 +117,10 @@ class Access:
     active: np.ndarray  # False where masked
     outside: np.ndarray  # active, yet not an element of the tensor
     line: SourceLine | None
+    site: Site | None
+    values: np.ndarray | None  # what a store wrote
+    acquires: bool
+    releases: bool
 
     @property
     def addresses(self) -> np.ndarray:
@@ -109,6 +140,9 @@ class Launch:
     constants: dict[str, int | float]  # the arguments that are plain numbers
     grid: tuple[int, ...] = ()  # known once a program has touched memory
     accesses: list[Access] = field(default_factory=list)
+    config: dict[str, Any] = field(default_factory=dict)  # its autotuner's choice, if it has one
+    configs: int = 1  # how many that choice was among
+    arithmetic: dict[str, SourceLine | None] = field(default_factory=dict)  # each kind's first line
 
 
 def tensors_in(value: Any) -> Iterator[Tensor]:
@@ -126,10 +160,12 @@ def tensors_in(value: Any) -> Iterator[Tensor]:
 class Tracer:
     """Records launches, and stops each access outside a tensor before it happens."""
 
-    def __init__(self, inputs: Sequence[Tensor] = ()) -> None:
+    def __init__(self, wholes: Sequence[Tensor] = (), most_work: float = math.inf) -> None:
+        """wholes: tensors that a pointer into one part may fairly reach all of. It may grow."""
         self.launches: list[Launch] = []
         self.sees_addresses = False
-        self._inputs = [Region.of("input", x) for x in inputs]
+        self.work = 0.0
+        self._wholes, self._most_work = wholes, most_work
         self._alive: list[Tensor] = []  # so that no address is used twice in one trace
         self._lanes = 0
         self._described: set[int] = set()
@@ -138,12 +174,15 @@ class Tracer:
 
     @contextlib.contextmanager
     def recording(self) -> Iterator["Tracer"]:
+        from ..._hooks.arithmetic import watch_arithmetic
         from ..._hooks.launches import observe_launches
         from ..._hooks.watching import watch_memory
         from ...kernels.common.checks import INTERPRETED
 
-        watching = watch_memory(self) if INTERPRETED.value else contextlib.nullcontext(False)
-        with observe_launches(self._launch), watching as self.sees_addresses:
+        with observe_launches(self._launch), contextlib.ExitStack() as stack:
+            if INTERPRETED.value:
+                self.sees_addresses = stack.enter_context(watch_memory(self))
+                stack.enter_context(watch_arithmetic(self._note_arithmetic))
             yield self
 
     @contextlib.contextmanager
@@ -162,6 +201,20 @@ class Tracer:
             self.launches.append(Launch(function.__name__, from_package, regions, numbers))
             yield
 
+    def note_config(self, config: dict[str, Any], configs: int) -> None:
+        """A tuner is about to run the kernel. Only its last run is kept."""
+        if self.launches:
+            launch = self.launches[-1]
+            launch.constants |= {name: v for name, v in config.items() if isinstance(v, int)}
+            launch.config, launch.configs = config, configs
+            launch.accesses.clear()
+            self._tagged.clear()
+            self._turns.clear()
+
+    def _note_arithmetic(self, kind: str) -> None:
+        if self.launches and kind not in self.launches[-1].arithmetic:
+            self.launches[-1].arithmetic[kind] = current_line()[0]
+
     def tag(self, tensor: Tensor) -> int:
         regions = self.launches[-1].regions if self.launches else []
         for i, region in enumerate(regions):
@@ -172,7 +225,7 @@ class Tracer:
 
     def access(
         self,
-        kind: str,
+        operation: "Operation",
         program: tuple[int, ...],
         grid: tuple[int, ...],
         tags: np.ndarray,
@@ -182,37 +235,54 @@ class Tracer:
         allowed = active.copy()
         if not self.launches:  # launched through .run(), which names no arguments
             return allowed
-        self._lanes += active.size
-        if self._lanes > _MOST_LANES:
-            raise TooManyAccesses("It goes on loading and storing: is there an endless loop?")
         launch = self.launches[-1]
-        launch.grid = tuple(map(operator.index, grid))  # a grid function may give Triton scalars
-        line, place = current_line()
-        turn = self._turns[program, place]
-        self._turns[program, place] += 1
-        for tag in np.unique(tags):
+        if not launch.grid:  # a grid function may give Triton scalars
+            launch.grid = tuple(map(operator.index, grid))
+            self._count(programs=math.prod(launch.grid))
+        self._count(accesses=1, lanes=active.size)
+        line, site = current_line()
+        turn = self._turns[program, site]
+        self._turns[program, site] += 1
+        first_tag = tags.flat[0]
+        for tag in [first_tag] if (tags == first_tag).all() else np.unique(tags):
             lanes = active & (tags == tag)
             if not 0 < tag <= len(launch.regions):  # an address that the kernel read from memory
                 continue
             region = launch.regions[tag - 1]
             outside = lanes & (region.locate(addresses) < 0)
-            # A pointer into one part of an input may fairly reach the rest of that input.
-            for other in self._inputs if outside.any() else ():
+            for whole in self._wholes if outside.any() else ():
+                other = Region.of("whole", whole)
                 if other.storage == region.storage or tag - 1 in self._described:
                     outside &= other.locate(addresses) < 0
             allowed &= ~outside
             offsets = (addresses - region.address) // region.itemsize
-            launch.accesses.append(
-                Access(kind, tuple(program), turn, region, offsets, lanes, outside, line)
-            )
+            where = (tuple(program), turn, region, offsets, lanes, outside, line, site)
+            launch.accesses.append(Access(operation.kind, *where, *operation[1:]))
         return allowed
 
+    def _count(self, programs: int = 0, accesses: int = 0, lanes: int = 0) -> None:
+        self._lanes += lanes
+        if self._lanes > _MOST_LANES:
+            raise TooManyAccesses("It goes on loading and storing: is there an endless loop?")
+        work = programs * _WORK_OF_A_PROGRAM + accesses * _WORK_OF_AN_ACCESS
+        work += lanes * _WORK_OF_A_LANE
+        if self.work + work > self._most_work:
+            raise TooMuchWork
+        self.work += work
 
-def current_line() -> tuple[SourceLine | None, Any]:
-    """The learner's line that is running, and a key for this very operation on it."""
+
+def current_line() -> tuple[SourceLine | None, Site | None]:
+    """The learner's line that is running, and this very operation on it."""
     frame: FrameType | None = sys._getframe(1)
     while frame is not None:
         if line := learners_line(frame, frame.f_lineno):
-            return line, (frame.f_code, frame.f_lasti)
+            return line, _site(frame.f_code, frame.f_lasti)
         frame = frame.f_back
     return None, None
+
+
+@functools.lru_cache(maxsize=1024)
+def _site(code: CodeType, instruction: int) -> Site:
+    jumps = [op for op in dis.get_instructions(code) if "BACKWARD" in op.opname]
+    starts = [jump.argval for jump in jumps if jump.argval <= instruction <= jump.offset]
+    return Site(code.co_filename, code.co_name, instruction, max(starts, default=None))

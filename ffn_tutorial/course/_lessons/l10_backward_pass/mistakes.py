@@ -189,7 +189,7 @@ def _sums_some_rows(attempt: Attempt) -> bool:
 def _adds_to_stale_memory(attempt: Attempt) -> bool:
     if attempt.values_are_right or attempt.strays or attempt.unwritten.any():
         return False
-    zeroed = Attempt(attempt.exercise, attempt.function, attempt.args, attempt.device, 0)
+    zeroed = attempt.again(fresh_value=0)
     return any(a.kind == "atomic" for a in attempt.accesses) and zeroed.is_clean
 
 

@@ -1,0 +1,148 @@
+"""Running trials until one fails, and keeping the record of the others."""
+
+import math
+from dataclasses import replace
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from ..._machine.environment import half_dtype
+from .attempt import Attempt
+from .diagnose import symptom
+from .errors import INTERPRETER_LIMIT, explain_error
+from .expected import as_given
+from .outcome import on_the_cpu
+from .refusals import broke_the_gpu, describe_error, is_refusal, is_too_large_for_a_gpu
+from .spec import Exercise
+from .trace import TooMuchWork, tensors_in
+from .trials import Trial
+
+MOST_ELEMENTS = {"cpu": 2**22, "cuda": 2**24}  # in all of a trial's inputs, when it may be left out
+_WORK_OF_A_TRIAL, _WORK_OF_AN_ELEMENT = 0.01, 5e-8
+
+
+class Failure(Exception):
+    def __init__(self, trial: Trial, attempt: Attempt) -> None:
+        self.trial, self.attempt = trial, attempt
+
+
+class BadReference(Exception):
+    """The reference raised on an input that the caller gave."""
+
+
+class Examiner:
+    def __init__(self, device: torch.device, exercise: Exercise, function: Any) -> None:
+        self.device, self.exercise, self.function = device, exercise, function
+        self.may_refuse = exercise.example is not None and exercise.example.may_refuse
+        self.budget = 9.0 if self.may_refuse else 1.8  # work left for inputs that the checker makes
+        self.most_work = self.budget / 3  # for any one of them
+        self.passed: list[tuple[Trial, Attempt]] = []
+        self.refused: list[tuple[Trial, str]] = []
+        self.too_large: list[Trial] = []
+        self._says_cuda = False
+
+    def run(self, trial: Trial) -> Attempt | None:
+        """None if the trial was left out or refused. Raises `Failure` if it failed."""
+        attempt = self.attempt(trial)
+        if attempt is None:
+            return None
+        if attempt.error is not None and self._excuses(trial, attempt.error):
+            self.refused.append((trial, describe_error(attempt.error)))
+            return None
+        trial = replace(trial, setting=replace(attempt.setting, most_work=math.inf))
+        if symptom(attempt):
+            raise Failure(trial, attempt)
+        self.passed.append((trial, attempt))
+        return attempt
+
+    def attempt(self, trial: Trial) -> Attempt | None:
+        """None if the input is invalid, or too large."""
+        is_made, is_general = trial.case is None, self.exercise.example is not None
+        most_work = min(self.most_work, self.budget) if is_made else math.inf
+        if is_general and not is_made:
+            most_work = 3.0
+        if most_work <= 0:
+            self.too_large.append(trial)
+            return None
+        if (args := self._arguments(trial)) is None:
+            return None
+        elements = sum(x.numel() for x in tensors_in(args))
+        if elements > MOST_ELEMENTS[self.device.type] and (is_made or is_general):
+            self.too_large.append(trial)
+            return None
+        if is_general and is_made and not self._is_valid(args):
+            return None
+        setting = replace(trial.setting, most_work=most_work, says_cuda=self._says_cuda)
+        attempt = self._wherever_it_runs(
+            Attempt(self.exercise, self.function, args, self.device, setting)
+        )
+        if (is_made or is_general) and self.device.type == "cpu":
+            self.budget -= attempt.work + _WORK_OF_A_TRIAL + elements * _WORK_OF_AN_ELEMENT
+        if _ran_out_of_work(attempt.error):
+            self.too_large.append(trial)
+            return None
+        if is_general and not is_made:
+            self._require_reference(trial, attempt)
+        return attempt
+
+    def _arguments(self, trial: Trial) -> tuple[Any, ...] | None:
+        try:
+            args = trial.arguments(self.exercise)
+        except RuntimeError:  # more distinct indices than there are places, say
+            if not trial.source:
+                raise
+            return None
+        lacks_bf16 = self.device.type == "cuda" and half_dtype(self.device) != torch.bfloat16
+        needs_bf16 = any(x.dtype == torch.bfloat16 for x in tensors_in(args))
+        return None if lacks_bf16 and needs_bf16 else args
+
+    def _is_valid(self, args: tuple[Any, ...]) -> bool:
+        """Whether PyTorch takes the input, and gets through it with no overflow or NaN."""
+        try:
+            results = on_the_cpu(as_given(self.exercise, args).parts(["returned", "mutated"]))
+        except Exception:
+            return False
+        allows_infinity = any(_has_infinity(a.expected) for _, a in self.passed[:1])
+        has_nan = any(bool(x.double().isnan().any()) for x in results)
+        return not has_nan and (allows_infinity or not _has_infinity(results))
+
+    def _require_reference(self, trial: Trial, attempt: Attempt) -> None:
+        try:
+            _ = attempt.expected
+        except Exception as error:
+            raise BadReference(
+                f"The reference raised on {trial.label}: {describe_error(error)}"
+            ) from None
+        if not attempt.expected:
+            raise BadReference(
+                "The reference returns nothing. If it works in place, say where, as in mutates=[0]."
+            )
+
+    def _wherever_it_runs(self, attempt: Attempt) -> Attempt:
+        """A launcher may insist that `x.device` is a GPU. Others compare it with the CPU."""
+        is_first = not self.passed and not self._says_cuda and self.device.type == "cpu"
+        if not is_first or attempt.error is None or not is_refusal(attempt.error):
+            return attempt
+        again = attempt.again(says_cuda=True)
+        self._says_cuda = again.error is None or len(again.launches) > len(attempt.launches)
+        return again if self._says_cuda else attempt
+
+    def _excuses(self, trial: Trial, error: BaseException) -> bool:
+        if trial.case is not None or broke_the_gpu(error):
+            return False
+        if trial.is_extreme and is_too_large_for_a_gpu(error):
+            return True
+        if self.passed and explain_error(error).cause == INTERPRETER_LIMIT:
+            return True
+        return self.may_refuse and (trial.style.dtype is not None or is_refusal(error))
+
+
+def _ran_out_of_work(error: BaseException | None) -> bool:
+    return error is not None and (
+        isinstance(error, TooMuchWork) or _ran_out_of_work(error.__cause__)
+    )
+
+
+def _has_infinity(tensors: list[Tensor]) -> bool:
+    return any(bool(x.double().isinf().any()) for x in tensors)
