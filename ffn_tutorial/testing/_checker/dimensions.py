@@ -13,7 +13,7 @@ from .expected import OnTheCpu, as_given
 from .indices import is_index_like, resized_indices
 from .tensor_source import tensor_source, view_source
 from .spec import Example, Exercise
-from .trials import Sizes, Style, Trial
+from .trials import ORDINARY, Sizes, Style, Trial
 
 _SMALL = (3, 5, 7, 9, 11, 13)  # odd and unlike, so that no size can stand in for another
 _MOST_STEPS = 6
@@ -122,7 +122,9 @@ class ExampleFamily:
         if self.elements(sizes) > most_elements:
             return False
         try:
-            args = self.trial("", sizes, Style()).arguments(self._exercise) if sizes else self._args
+            args = (
+                self.trial("", sizes, ORDINARY).arguments(self._exercise) if sizes else self._args
+            )
             as_given(self._exercise, args, self.reference)
         except Exception:
             return False
@@ -176,7 +178,7 @@ class ExampleFamily:
 
     def _accepts_index(self, position: int, index: int) -> bool:
         try:
-            args = self.trial("", self.small, Style()).arguments(self._exercise)
+            args = self.trial("", self.small, ORDINARY).arguments(self._exercise)
             args[position].fill_(index)
             as_given(self._exercise, args)
         except Exception:

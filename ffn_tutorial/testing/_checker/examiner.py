@@ -20,6 +20,7 @@ from .trials import Trial
 
 MOST_ELEMENTS = {"cpu": 2**22, "cuda": 2**24}  # in all of a trial's inputs, when it may be left out
 _WORK_OF_A_TRIAL, _WORK_OF_AN_ELEMENT = 0.01, 5e-8
+_MOST_WORK_OF_AN_EXAMPLE = 3.0
 
 
 class Failure(Exception):
@@ -35,7 +36,7 @@ class Examiner:
     def __init__(self, device: torch.device, exercise: Exercise, function: Any) -> None:
         self.device, self.exercise, self.function = device, exercise, function
         self.may_refuse = exercise.example is not None and exercise.example.may_refuse
-        self.budget = 9.0 if self.may_refuse else 1.8  # work left for inputs that the checker makes
+        self.budget = 8.0 if self.may_refuse else 1.8  # work left for inputs that the checker makes
         self.most_work = self.budget / 3  # for any one of them
         self.passed: list[tuple[Trial, Attempt]] = []
         self.refused: list[tuple[Trial, str]] = []
@@ -50,7 +51,8 @@ class Examiner:
         if attempt.error is not None and self._excuses(trial, attempt.error):
             self.refused.append((trial, describe_error(attempt.error)))
             return None
-        trial = replace(trial, setting=replace(attempt.setting, most_work=math.inf))
+        attempt.setting = replace(attempt.setting, most_work=math.inf)
+        trial = replace(trial, setting=attempt.setting)
         if symptom(attempt):
             raise Failure(trial, attempt)
         self.passed.append((trial, attempt))
@@ -59,9 +61,9 @@ class Examiner:
     def attempt(self, trial: Trial) -> Attempt | None:
         """None if the input is invalid, or too large."""
         is_made, is_general = trial.case is None, self.exercise.example is not None
-        most_work = min(self.most_work, self.budget) if is_made else math.inf
-        if is_general and not is_made:
-            most_work = 3.0
+        most_work = min(self.most_work, self.budget, trial.setting.most_work)
+        if not is_made:
+            most_work = _MOST_WORK_OF_AN_EXAMPLE if is_general else math.inf
         if most_work <= 0:
             self.too_large.append(trial)
             return None

@@ -5,53 +5,55 @@ each block, until the kernel answers with more loads and stores.
 """
 
 import math
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from dataclasses import replace
+from typing import Any
 
 from torch import Tensor
 
-from .attempt import Attempt, Setting
+from .attempt import Attempt
 from .examiner import MOST_ELEMENTS, Examiner
 from .trace import Access, Site, tensors_in
-from .trials import Family, Sizes, Style
+from .trials import ORDINARY, Family, Sizes, Style
 
 _WIDEST_BLOCK = 2**15  # that is followed, when a block is sized to fit its row
-_CHEAP = 0.12  # work that is worth spending on a dimension whose block is already outgrown
+_CHEAP = 0.1  # work that is worth spending on a dimension whose block is already outgrown
 _USUAL_GROUP = 8
 _MANY_BLOCKS = (40, 140, 300, 1100)  # more than there are programs in most persistent grids
 _NOT_BLOCKS = ("num_warps", "num_stages", "num_ctas", "maxnreg")
 
 
 def blocks_of(attempt: Attempt) -> set[int]:
-    """The sides of the blocks that were touched, and the numbers that might be blocks."""
-    tensors = list(tensors_in(attempt.given))
-    sizes = {n for x in tensors for n in (*x.shape, *x.stride(), x.numel())}
-    numbers = {
-        value
+    """The sides of the blocks that were touched, and the powers of two that kernels were given."""
+    sides = {side for access in attempt.accesses for side in access.offsets.shape}
+    return sides | {n for n in _numbers(attempt).values() if n.bit_count() == 1} | {1}
+
+
+def _numbers(attempt: Attempt) -> dict[tuple[str, str], int]:
+    return {
+        (launch.kernel, name): value
         for launch in attempt.launches
         for name, value in launch.constants.items()
         if type(value) is int and 1 < value <= 2**20 and name not in _NOT_BLOCKS
     }
-    sides = {side for access in attempt.accesses for side in access.offsets.shape}
-    return sides | {n for n in numbers - sizes if n >= 8 or n.bit_count() == 1} | {1}
 
 
 def single_turns(attempts: Iterable[Attempt]) -> list[Access]:
-    """An access from each place in a loop that no program ever reached twice."""
+    """An access from each loop that no program ever went round twice."""
     latest: dict[Site, Access] = {}
     for access in (access for attempt in attempts for access in attempt.accesses):
         if access.site and access.site.loop is not None:
-            latest[access.site] = max(access, latest.get(access.site, access), key=lambda a: a.turn)
-    turning = {(site.file, site.function, site.loop) for site, a in latest.items() if a.turn}
-    return [a for site, a in latest.items() if (site.file, site.function, site.loop) not in turning]
+            loop = access.site._replace(instruction=0)
+            latest[loop] = max(latest.get(loop, access), access, key=lambda a: a.turn)
+    return [access for access in latest.values() if not access.turn]
 
 
 def _programs(attempt: Attempt) -> int:
     return sum(math.prod(launch.grid) for launch in attempt.launches)
 
 
-def _elements(attempt: Attempt) -> int:
-    return sum(x.numel() for x in tensors_in([attempt.args, attempt.outputs]))
+def _tensors(attempt: Attempt) -> list[Tensor]:
+    return list(tensors_in([attempt.args, attempt.outputs]))
 
 
 class Grower:
@@ -59,74 +61,101 @@ class Grower:
         self.examiner, self.family, self.small, self.base = examiner, family, small, base
         self.blocks: dict[str, int] = {}  # of each dimension that has one
         self.spread: list[str] = []  # the dimensions that programs share out
+        self._axes: dict[str, list[int]] = {}  # how many axes of each tensor a dimension is
+        self._too_large: list[tuple[Sizes, float]] = []
 
-    def run(
-        self,
-        label: str,
-        sizes: Sizes,
-        topic: str = "",
-        style: Style = Style(),  # noqa: B008 (it is frozen)
-        setting: Setting | None = None,
-        is_extreme: bool = False,
-    ) -> Attempt | None:
-        trial = self.family.trial(label, {**self.small, **sizes}, style)
-        setting = replace(setting or Setting(), usual_sizes=self.base.setting.usual_sizes)
-        return self.examiner.run(
-            replace(trial, topic=topic, setting=setting, is_extreme=is_extreme)
-        )
+    # Sizes
 
     def size(self, dimension: str, steps: int) -> int:
         most = self.family.most.get(dimension, math.inf)
         return int(min(steps * self.family.steps[dimension], most))
 
-    def past_the_blocks(self, whole: int, blocks: Sizes | None = None) -> Sizes:
-        """So many whole blocks each way, and tails that differ."""
-        sizes = {}
-        for i, dimension in enumerate(self.family.steps):
-            block = (blocks or self.blocks).get(dimension)
-            odd = whole * block + 3 + 2 * i if block else 17 + 2 * i
-            # A size that is not the family's own small one is one that the launcher insisted on.
-            is_free = self.small[dimension] == self.family.small[dimension]
-            aligned = (whole + 1) * block if block else 0
-            sizes[dimension] = max(
-                self.size(dimension, odd if is_free else aligned), self.small[dimension]
-            )
-        return sizes
+    def past(self, dimension: str, whole: int, block: int | None = None) -> int:
+        """So many whole blocks, and a tail unlike any other dimension's."""
+        block = block or self.blocks.get(dimension)
+        tail, small = 3 + 2 * list(self.family.steps).index(dimension), self.small[dimension]
+        if small != self.family.small[dimension]:  # the launcher insisted on a round size
+            return max(small, self.size(dimension, (whole + 1) * (block or 0)))
+        return max(small, self.size(dimension, whole * block + tail if block else 14 + tail))
 
-    @property
-    def outgrown(self) -> Sizes:
-        """Two whole blocks each way, or one if two would take too long."""
-        is_cheap = self.base.work * 3 ** len(self.blocks) <= self.examiner.most_work / 4
-        return self.past_the_blocks(2 if is_cheap else 1)
+    def each_way(self, whole: int) -> Sizes:
+        return {dimension: self.past(dimension, whole) for dimension in self.family.steps}
+
+    def _fits_in_memory(self, sizes: Sizes) -> bool:
+        elements = [float(x.numel()) for x in _tensors(self.base)]
+        for dimension, size in sizes.items():
+            for i, axes in enumerate(self._axes.get(dimension, ())):
+                elements[i] *= (size / self.small[dimension]) ** axes
+        return sum(elements) <= 2 * MOST_ELEMENTS["cpu"]
+
+    # Running
+
+    def run(
+        self, label: str, sizes: Sizes, topic: str = "", style: Style = ORDINARY, **setting: Any
+    ) -> Attempt | None:
+        trial = self.family.trial(label, {**self.small, **sizes}, style)
+        trial = replace(trial, topic=topic, setting=replace(self.base.setting, **setting))
+        if self._fits_in_memory(sizes):
+            return self.examiner.run(replace(trial, is_extreme=set(sizes) == {topic}))
+        self.examiner.too_large.append(trial)
+        return None
+
+    def run_largest(
+        self,
+        label: str,
+        choices: list[Sizes],
+        share: float,
+        topic: str = "",
+        style: Style = ORDINARY,
+        **setting: Any,
+    ) -> None:
+        """The first of the choices that takes at most that share of a trial's work.
+
+        If none does, the last gives up its dimensions one by one, outermost first.
+        """
+        left_out, most_work = self.examiner.too_large, share * self.examiner.most_work
+        *ladder, last = [*choices, *_without_outer_dimensions(choices[-1])]
+        for sizes in ladder:
+            if (sizes, share) not in self._too_large:
+                count = len(left_out)
+                self.run(label, sizes, topic, style, most_work=most_work, **setting)
+                if len(left_out) == count:
+                    return
+                self._too_large.append((sizes, share))
+                left_out.pop()
+        self.run(label, last, topic, style, **setting)
+
+    # Finding the blocks
 
     def stretch(self, dimension: str) -> None:
         last, last_size = self.base, self.small[dimension]
-        size, power, seen = last_size, 1, blocks_of(self.base)
+        # A number that is the same for two inputs may be a block too, or a limit on the grid.
+        steady = _numbers(self.base).items() & _numbers(self.examiner.passed[0][1]).items()
+        size, seen = last_size, blocks_of(self.base) | {n for _, n in steady if n > 8}
         widest = max(_WIDEST_BLOCK, *seen)
         while larger := [b for b in sorted(seen) if self.size(dimension, 2 * b + 3) > size]:
             block = larger[0]
             size = self.size(dimension, 2 * block + 3)
-            factor = (size / last_size) ** power
-            is_dear = dimension in self.blocks and last.work * factor > _CHEAP
-            if block > widest or is_dear or _elements(last) * factor > 4 * MOST_ELEMENTS["cpu"]:
+            factor = (size / last_size) ** max(self._axes.get(dimension) or [1])
+            if block > widest or (dimension in self.blocks and last.work * factor > _CHEAP):
                 return
-            refusals, left_out = len(self.examiner.refused), len(self.examiner.too_large)
-            attempt = self._along(dimension, size)
+            label, refusals = f"a longer {dimension}", len(self.examiner.refused)
+            left_out = len(self.examiner.too_large)
+            attempt = self.run(label, {dimension: size}, dimension)
             if len(self.examiner.refused) > refusals and block >= 8:  # it may take only round sizes
                 size = self.size(dimension, 4 * block)
-                attempt = self._along(dimension, size)
+                attempt = self.run(label, {dimension: size}, dimension)
             if len(self.examiner.too_large) > left_out:
                 return
             if attempt is not None:
-                self._note_block(dimension, size, seen, attempt)
-                power = max(1, *map(_changed_axes, last.args, attempt.args))
+                self._learn_from(attempt, dimension, size, seen)
                 last, last_size, seen = attempt, size, seen | blocks_of(attempt)
 
-    def _along(self, dimension: str, size: int) -> Attempt | None:
-        label = f"more than one block along {dimension}"
-        return self.run(label, {dimension: size}, dimension, is_extreme=True)
-
-    def _note_block(self, dimension: str, size: int, seen: set[int], attempt: Attempt) -> None:
+    def _learn_from(self, attempt: Attempt, dimension: str, size: int, seen: set[int]) -> None:
+        self._axes[dimension] = [
+            sum(a != b for a, b in zip(before.shape, after.shape, strict=False))
+            for before, after in zip(_tensors(self.base), _tensors(attempt), strict=False)
+        ]
         if dimension in self.blocks or len(attempt.accesses) <= len(self.base.accesses):
             return
         before, after = (n // self.family.steps[dimension] for n in (self.small[dimension], size))
@@ -135,53 +164,52 @@ class Grower:
         if _programs(attempt) > _programs(self.base):
             self.spread.append(dimension)
 
+    # Using them
+
+    def outgrow(
+        self, label: str, share: float, topic: str = "", style: Style = ORDINARY, **setting: Any
+    ) -> None:
+        """Every dimension at once."""
+        choices = [self.each_way(2), self.each_way(1)]
+        self.run_largest(label, choices, share, topic, style, **setting)
+
+    def fill_the_blocks(self, style: Style = ORDINARY) -> None:
+        """Round sizes, which are also those at which the compiler pipelines and vectorises."""
+        sizes = {d: self.size(d, 2 * self.blocks.get(d, 16)) for d in self.family.steps}
+        self.run_largest("sizes that fill whole blocks", [sizes], 0.3, style=style)
+
     def reach_a_second_group(self) -> None:
-        constants = (item for launch in self.base.launches for item in launch.constants.items())
-        groups = [int(n) for name, n in constants if "group" in name.lower() and 1 < n <= 64]
-        group = max(groups, default=_USUAL_GROUP)
-        two_each = {d: size for d, size in self.past_the_blocks(1).items() if d in self.spread}
+        groups = [n for (_, name), n in _numbers(self.base).items() if "group" in name.lower()]
+        group = max((n for n in groups if n <= 64), default=_USUAL_GROUP)
         for dimension in self.spread:
-            size = self.past_the_blocks(group + 1)[dimension]
-            self.run(f"many blocks along {dimension}", two_each | {dimension: size}, dimension)
+            sizes = {other: self.past(other, 1) for other in self.spread if other != dimension}
+            sizes[dimension] = self.past(dimension, group + 1)
+            self.run_largest(f"many blocks along {dimension}", [sizes], 0.4, dimension)
 
     def turn_every_loop(self) -> None:
         """A persistent kernel's loop turns again only when there are more tiles than programs."""
-        for count in _MANY_BLOCKS:
-            for dimension in self.spread[:1]:
-                if not single_turns(attempt for _, attempt in self.examiner.passed):
-                    return
-                sizes = {dimension: self.past_the_blocks(count)[dimension]}
-                if self.run(f"very many blocks along {dimension}", sizes, dimension) is None:
-                    return
-
-    def fill_the_blocks(self, style: Style = Style()) -> None:  # noqa: B008
-        """Round sizes, which are also those at which the compiler pipelines and vectorises."""
-        sizes = {d: self.size(d, 2 * self.blocks.get(d, 16)) for d in self.family.steps}
-        self.run("sizes that fill whole blocks", sizes, style=style)
+        for count in _MANY_BLOCKS if self.spread else ():
+            if not single_turns(attempt for _, attempt in self.examiner.passed):
+                return
+            dimension = self.spread[0]
+            sizes = {dimension: self.past(dimension, count)}
+            if self.run(f"very many blocks along {dimension}", sizes, dimension) is None:
+                return
 
     def try_config(self, config: int) -> None:
-        setting, label = Setting(config=config), "another autotune config"
-        small = self.run(label, {}, setting=setting)
-        if small is None:
+        label = "another autotune config"
+        if (small := self.run(label, {}, config=config)) is None:
             return
-        was, now = (_config_of(attempt) for attempt in (self.base, small))
-        blocks = {
-            dimension: max((now.get(key, n) for key, n in was.items() if n == block), default=block)
-            for dimension, block in self.blocks.items()
-        }
-        self.run(label, self.past_the_blocks(1, blocks), setting=setting)
+        was, now = _numbers(self.base), _numbers(small)
+
+        def past_its_block(dimension: str) -> int:
+            names = [name for name, n in was.items() if n == self.blocks.get(dimension)]
+            return self.past(dimension, 1, max((now.get(name, 1) for name in names), default=None))
+
+        sizes = {dimension: past_its_block(dimension) for dimension in self.family.steps}
+        self.run_largest(label, [sizes], 0.4, config=config)
 
 
-def _config_of(attempt: Attempt) -> dict[tuple[str, str], int]:
-    return {
-        (launch.kernel, name): value
-        for launch in attempt.launches
-        for name, value in launch.config.items()
-        if type(value) is int and name not in _NOT_BLOCKS
-    }
-
-
-def _changed_axes(before: object, after: object) -> int:
-    if not isinstance(before, Tensor) or not isinstance(after, Tensor):
-        return 0
-    return sum(a != b for a, b in zip(before.shape, after.shape, strict=False))
+def _without_outer_dimensions(sizes: Sizes) -> Iterator[Sizes]:
+    items = list(sizes.items())
+    return (dict(items[start:]) for start in range(1, len(items)))

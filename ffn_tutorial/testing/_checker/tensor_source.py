@@ -8,7 +8,7 @@ from torch import Tensor
 
 from .indices import Indices
 
-LAYOUTS = {"transposed": 2, "padded": 1, "stepped": 1}  # and the dimensions that each needs
+LAYOUTS = {"transposed": 2, "padded": 2, "stepped": 1}  # and the dimensions that each needs
 _SAMPLE = 2**16
 
 

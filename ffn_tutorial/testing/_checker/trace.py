@@ -25,7 +25,7 @@ if TYPE_CHECKING:
 _PACKAGE = Path(__file__).parents[2]
 _MOST_LANES = 10**8  # about a gigabyte of records
 # Work is counted and not timed, so that every machine tries the same inputs. It is roughly seconds.
-_WORK_OF_A_PROGRAM, _WORK_OF_AN_ACCESS, _WORK_OF_A_LANE = 5e-4, 5e-4, 4e-8
+_WORK_OF_AN_ACCESS, _WORK_OF_A_LANE = 7e-4, 4e-8
 
 
 class TooManyAccesses(Exception):
@@ -164,7 +164,8 @@ class Tracer:
         """wholes: tensors that a pointer into one part may fairly reach all of. It may grow."""
         self.launches: list[Launch] = []
         self.sees_addresses = False
-        self.work = 0.0
+        self.work = self._work_before = 0.0
+        self._first_program: tuple[int, ...] = ()
         self._wholes, self._most_work = wholes, most_work
         self._alive: list[Tensor] = []  # so that no address is used twice in one trace
         self._lanes = 0
@@ -207,7 +208,7 @@ class Tracer:
             launch = self.launches[-1]
             launch.constants |= {name: v for name, v in config.items() if isinstance(v, int)}
             launch.config, launch.configs = config, configs
-            launch.accesses.clear()
+            launch.grid, launch.accesses = (), []
             self._tagged.clear()
             self._turns.clear()
 
@@ -238,8 +239,8 @@ class Tracer:
         launch = self.launches[-1]
         if not launch.grid:  # a grid function may give Triton scalars
             launch.grid = tuple(map(operator.index, grid))
-            self._count(programs=math.prod(launch.grid))
-        self._count(accesses=1, lanes=active.size)
+            self._first_program, self._work_before = program, self.work
+        self._count(program, active.size)
         line, site = current_line()
         turn = self._turns[program, site]
         self._turns[program, site] += 1
@@ -260,15 +261,17 @@ class Tracer:
             launch.accesses.append(Access(operation.kind, *where, *operation[1:]))
         return allowed
 
-    def _count(self, programs: int = 0, accesses: int = 0, lanes: int = 0) -> None:
+    def _count(self, program: tuple[int, ...], lanes: int) -> None:
         self._lanes += lanes
         if self._lanes > _MOST_LANES:
             raise TooManyAccesses("It goes on loading and storing: is there an endless loop?")
-        work = programs * _WORK_OF_A_PROGRAM + accesses * _WORK_OF_AN_ACCESS
-        work += lanes * _WORK_OF_A_LANE
-        if self.work + work > self._most_work:
+        self.work += _WORK_OF_AN_ACCESS + lanes * _WORK_OF_A_LANE
+        foreseen = self.work
+        if program == self._first_program:  # the others will do as much
+            others = math.prod(self.launches[-1].grid) - 1
+            foreseen += others * (self.work - self._work_before)
+        if foreseen > self._most_work:
             raise TooMuchWork
-        self.work += work
 
 
 def current_line() -> tuple[SourceLine | None, Site | None]:

@@ -23,12 +23,15 @@ class Style:
     like: int | None = None  # a case whose dtypes and strides they take
 
 
+ORDINARY = Style()
+
+
 @dataclass(frozen=True)
 class Trial:
     label: str
     case: int | None = None  # one of the exercise's own. Without it, the input is made
     sizes: Sizes = field(default_factory=dict)
-    style: Style = field(default_factory=Style)
+    style: Style = ORDINARY
     source: str = ""  # Python that makes the inputs, if they come from an example
     setting: Setting = field(default_factory=Setting)
     topic: str = ""  # what is varied: a dimension, "strides", "values" or "dtypes"
