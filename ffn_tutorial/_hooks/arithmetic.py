@@ -14,16 +14,29 @@ _OPERATORS = {"fadd": np.add, "fsub": np.subtract, "fmul": np.multiply, "fdiv": 
 
 
 @contextlib.contextmanager
-def watch_arithmetic(note: Callable[[str], None]) -> Iterator[bool]:
-    """Call `note` with one of the three names above. Yields whether that is possible."""
+def watch_arithmetic(note: Callable[[str], None], count: Callable[[int], None]) -> Iterator[bool]:
+    """Call `note` with one of the three names above, and `count` with each operation's lanes.
+
+    Yields whether that is possible.
+    """
     try:
         from triton.runtime import interpreter
 
-        hooks = _hooks(interpreter, note)
+        hooks = [*_hooks(interpreter, note), _counting(interpreter, count)]
     except (ImportError, AttributeError):
         hooks = []
     with replaced(hooks):
         yield bool(hooks)
+
+
+def _counting(interpreter: Any, count: Callable[[int], None]) -> Hook:
+    operate = interpreter.InterpreterBuilder.binary_op
+
+    def counted(self: Any, left: Any, *rest: Any) -> Any:
+        count(left.data.size)
+        return operate(self, left, *rest)
+
+    return interpreter.InterpreterBuilder, "binary_op", counted
 
 
 def _is_half(block: Any) -> bool:

@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import traceback
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 from unittest import mock
@@ -34,6 +35,12 @@ def place_of(error: BaseException) -> tuple[str, int] | None:
 def message_of(error: BaseException) -> str:
     """Without the source that a compile error quotes, where the two can be told apart."""
     return getattr(error, "error_message", None) or str(error)
+
+
+def came_from_compiling(error: BaseException) -> bool:
+    """Whether a launch raised it: the compiler, or what binds a kernel's arguments."""
+    frames = (frame for frame, _ in traceback.walk_tb(error.__traceback__))
+    return any(frame.f_globals.get("__name__") == "triton.runtime.jit" for frame in frames)
 
 
 class _Accepted(Exception):

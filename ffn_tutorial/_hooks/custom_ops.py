@@ -1,9 +1,11 @@
 """PyTorch's operators: naming one, and reading a custom one so that it can be defined again."""
 
+import contextlib
 import sys
 import types
 from collections.abc import Callable, Collection
 from typing import Any, NamedTuple
+from unittest import mock
 
 from .guard import private_api
 
@@ -36,6 +38,28 @@ def custom_ops_among(names: Collection[str]) -> list[Any]:
     """The custom ops whose namespace and name are both among these."""
     known = getattr(sys.modules.get("torch._library.custom_ops"), "OPDEFS", {})
     return [op for name, op in known.items() if all(part in names for part in name.split("::"))]
+
+
+def is_custom_operator(function: Any) -> bool:
+    """Whether it lies under `torch.ops`, and is not PyTorch's own."""
+    return (path_in_torch_ops(function) or ["aten"])[0] not in ("aten", "prims")
+
+
+def body_under(operator: Any, mode: Any) -> contextlib.AbstractContextManager[Any]:
+    """A TorchFunctionMode is off while it passes a call on. This turns it on in the op's body."""
+
+    def under_the_mode(body: Callable[..., Any]) -> Callable[..., Any]:
+        def call(*args: Any, **kwargs: Any) -> Any:
+            with mode:
+                return body(*args, **kwargs)
+
+        return call
+
+    ops = custom_ops_among((path_in_torch_ops(operator) or [])[:2])
+    bodies = getattr(ops[0], "_backend_fns", {}) if ops else {}
+    return mock.patch.dict(
+        bodies, {device: under_the_mode(body) for device, body in bodies.items()}
+    )
 
 
 def read_custom_op(op: Any) -> CustomOp:

@@ -28,24 +28,6 @@ TARGETS = {
 }
 
 
-class _AbsentGpu:
-    """As much of a Triton driver as compiling needs."""
-
-    def __init__(self, name: str) -> None:
-        self.name = name
-
-    def get_current_device(self) -> str:
-        return self.name  # Triton keeps each device's compiled kernels apart by this
-
-    def get_current_stream(self, device: str) -> int:
-        return 0
-
-    def get_current_target(self) -> Any:
-        from triton.backends.compiler import GPUTarget
-
-        return GPUTarget(*TARGETS[self.name][:3])
-
-
 @contextlib.contextmanager
 def compile_only(name: str) -> Iterator[list[Any]]:
     """Each launch on CPU tensors is compiled for the target, as it would be there, and not run.
@@ -58,17 +40,27 @@ def compile_only(name: str) -> Iterator[list[Any]]:
 
     from ..kernels.common import checks
     from ..kernels.common.device import KNOWN_GPUS, Gpu
+    from .driver import StandInDriver
+
+    class AbsentGpu(StandInDriver):
+        def get_current_device(self) -> str:
+            return name  # Triton keeps each device's compiled kernels apart by this
+
+        def get_current_target(self) -> Any:
+            from triton.backends.compiler import GPUTarget
+
+            return GPUTarget(*target[:3])
 
     target, compiled = TARGETS[name], []
+    gpu = Gpu(target.arch if isinstance(target.arch, int) else 0, target.sms, target.shared_memory)
     original = triton.JITFunction.run
 
     def run(kernel: Any, *args: Any, grid: Any, warmup: bool, **options: Any) -> None:
         compiled.append(original(kernel, *args, grid=grid, warmup=True, **options))
 
     with private_api("Triton", "compile for a GPU that is absent"):
-        triton.runtime.driver.set_active(_AbsentGpu(name))
-    arch = target.arch if isinstance(target.arch, int) else 0
-    KNOWN_GPUS[torch.device("cpu")] = Gpu(arch, target.sms, target.shared_memory)
+        triton.runtime.driver.set_active(AbsentGpu(gpu))
+    KNOWN_GPUS[torch.device("cpu")] = gpu
     triton.JITFunction.run, checks.CPU_CAN_LAUNCH = run, True
     hip, torch.version.hip = torch.version.hip, "absent" if target.backend == "hip" else None
     try:

@@ -3,7 +3,7 @@
 `stages` sends an exercise (`spec`) and a function to a `worker` process, where `judge` takes over:
 
 - What to try: `plans` orders the `trials`, and `growth` sizes them by the blocks that it saw. From a
-  caller's example, `dimensions`, `recipes` and `indices` make the inputs.
+  caller's example, `dimensions`, `tensor_source` and `indices` make the inputs.
 - Trying it: the `examiner` makes an `attempt` at each. The `sandbox` follows the launcher's tensors,
   and `trace` every launch and address. `expected` and `tolerance` say which values are right.
 - What went wrong: `shrinking` finds a small input that fails too, and `diagnose` names the cause, with

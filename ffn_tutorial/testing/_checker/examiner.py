@@ -19,7 +19,7 @@ from .trace import TooMuchWork, tensors_in
 from .trials import Trial
 
 MOST_ELEMENTS = {"cpu": 2**22, "cuda": 2**24}  # in all of a trial's inputs, when it may be left out
-_WORK_OF_A_TRIAL, _WORK_OF_AN_ELEMENT = 0.01, 5e-8
+_WORK_OF_A_TRIAL, _WORK_OF_AN_ELEMENT = 0.005, 2e-8
 _MOST_WORK_OF_AN_EXAMPLE = 3.0
 
 

@@ -57,6 +57,8 @@ class OnTheCpu(TorchFunctionMode):
         if name == "view" and self.dtype and isinstance(args[-1], torch.dtype):
             raise TypeError("a tensor's bits depend on its dtype")
         args, kwargs = map_leaves(self._convert, [tuple(args), kwargs or {}])
+        if isinstance(kwargs.get("device"), int):
+            kwargs["device"] = "cpu"
         result = func(*args, **kwargs)
         return self._convert(result) if isinstance(result, Tensor) else result
 

@@ -10,11 +10,11 @@ from typing import Any
 
 import torch
 
-from ..._hooks.compiler import first_stage_only, shared_memory_limited
+from ..._hooks.compiler import came_from_compiling, first_stage_only, shared_memory_limited
 from ..._hooks.guard import ApiMoved
 from ..._hooks.offline import TARGETS, compile_only
 from .attempt import Attempt
-from .errors import explain_error
+from .errors import INTERPRETER_LIMIT, explain_error
 from .refusals import describe_error, is_too_large_for_a_gpu
 from .report import Finding
 from .reproduce import describe_trial
@@ -47,8 +47,6 @@ def find_compile_error(
     with_large_tiles: Sequence[Trial] = (),
 ) -> tuple[Finding | None, list[str]]:
     """The error, if there is one, and the inputs that the kernel may fairly not compile for."""
-    from triton import CompilationError
-
     exercise, gaps = find(), {}
     may_refuse = exercise.example is not None and exercise.example.may_refuse
 
@@ -68,10 +66,13 @@ def find_compile_error(
     with first_stage_only(), compile_only(_ROOMIEST[0]):
         for trial in trials:
             attempt = compile_for(trial)
-            if not isinstance(attempt.error, CompilationError):
+            if attempt.error is None or not came_from_compiling(attempt.error):
                 continue
+            finding = finding_for(trial, attempt)
+            if finding.cause == INTERPRETER_LIMIT:
+                raise RuntimeError(finding.evidence)
             if not may_refuse or trial.style.dtype is None:
-                return finding_for(trial, attempt), []
+                return finding, []
             gaps[
                 f"{trial.style.dtype}, which does not compile: {describe_error(attempt.error)}"
             ] = 0

@@ -13,6 +13,7 @@ from .dimensions import ExampleFamily
 from .errors import API_MOVED, INTERPRETER_LIMIT, NOT_WRITTEN
 from .examiner import BadReference, Examiner, Failure
 from .front_end import has_large_tiles
+from .refusals import is_a_kernels_own
 from .report import FAILED, NOT_ATTEMPTED, NOT_CHECKED, PASSED, Finding, Report
 from .reproduce import describe_trial
 from .shrinking import shrink
@@ -28,7 +29,7 @@ _HIDDEN_ADDRESSES = (
 
 
 class Plan(NamedTuple):
-    """What the interpreter passed, or found too large, for the compiler and the GPU to try."""
+    """For the compiler and the GPU to try: what the interpreter passed, or could not run."""
 
     trials: list[Trial]
     with_large_tiles: list[Trial]
@@ -59,7 +60,10 @@ def judge(device: torch.device, find: Callable[[], Exercise], function: Any) -> 
     except BadReference as error:
         return Verdict(Report(exercise.name, NOT_CHECKED, Finding("reference-failed", str(error))))
     except Failure as failure:
-        return Verdict(_failed(shrink(examiner, family, failure) if family else failure))
+        failure = shrink(examiner, family, failure) if family else failure
+        report = _failed(failure)
+        in_doubt = report.cause == "error" and is_a_kernels_own(failure.attempt.error)
+        return Verdict(report, Plan([failure.trial], [], False) if in_doubt else None)
     return Verdict(_passed(examiner, made), _plan(examiner), _cases_left_out(examiner))
 
 
@@ -88,6 +92,8 @@ def _cases_left_out(examiner: Examiner) -> list[str]:
 
 
 def _failed(failure: Failure) -> Report:
+    from ..._hooks.interpreter import repairs_left_out
+
     trial, attempt = failure.trial, failure.attempt
     finding = diagnose(attempt)
     status = _STATUS.get(finding.cause, FAILED)
@@ -95,7 +101,13 @@ def _failed(failure: Failure) -> Report:
         describe_trial(finding, attempt.exercise, trial, attempt.args)
         cut = " ..." * (len(attempt.printed) > 1500)
         finding.printed = attempt.printed[:1500].rstrip() + cut
-    return Report(attempt.exercise.name, status, finding)
+    report = Report(attempt.exercise.name, status, finding)
+    if status == FAILED and attempt.sees_addresses and (unrepaired := repairs_left_out()):
+        report._note = (
+            f"This Triton release's interpreter may differ from a GPU in its {', '.join(unrepaired)}"
+            ", so the fault may not be yours."
+        )
+    return report
 
 
 def _passed(examiner: Examiner, family: ExampleFamily | None) -> Report:

@@ -54,13 +54,15 @@ def try_a_lessons_sizes(examiner: Examiner, family: Family) -> None:
     try_configs(examiner, grower)
     grower.run("sizes of 1", dict.fromkeys(family.steps, 1))
     # The statement's dtypes and strides are those of its cases, which may fit in a single block.
-    cases = [(trial.case, a) for trial, a in examiner.passed if trial.case is not None]
-    looks = {tuple(map(layout_of, attempt.args)): case for case, attempt in reversed(cases)}
+    cases = [case.make() for case in examiner.exercise.cases]
+    looks = {tuple(map(layout_of, args)): i for i, args in reversed(list(enumerate(cases)))}
     for case in sorted(looks.values()):
         grower.outgrow("more than one block each way", 0.25, style=Style(like=case))
     grower.reach_a_second_group()
-    halves = (case for case, a in cases if a.dtype in HALVES and a.args[0].is_contiguous())
-    grower.fill_the_blocks(Style(like=next(halves, None)))
+    halves = (i for i in sorted(looks.values()) if cases[i][0].dtype == torch.float16)
+    grower.fill_the_blocks(
+        Style(like=next((i for i in halves if cases[i][0].is_contiguous()), None))
+    )
     grower.turn_every_loop()
 
 

@@ -26,6 +26,13 @@ def broke_the_gpu(error: BaseException) -> bool:
     return re.search(r"CUDA error|Triton Error|illegal memory", str(error)) is not None
 
 
+def is_a_kernels_own(error: BaseException | None) -> bool:
+    """Whether it came from inside a kernel, and not from an assertion there."""
+    from triton import TritonError
+
+    return isinstance(error, TritonError) and not isinstance(_root(error), AssertionError)
+
+
 def is_refusal(error: BaseException) -> bool:
     """A `raise`, an `assert`, or PyTorch's own complaint, before any kernel could go wrong."""
     from triton import TritonError

@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 from torch.overrides import TorchFunctionMode
 
+from ..._hooks.custom_ops import body_under, is_custom_operator
 from ..._hooks.overrides import without_overrides
 from .trace import SourceLine, current_line, tensors_in
 
@@ -120,6 +121,9 @@ class Sandbox(TorchFunctionMode):
     ) -> Any:
         name, kwargs = getattr(func, "__name__", ""), dict(kwargs or {})
         attribute = getattr(func, "__self__", None) if name == "__get__" else None
+        if is_custom_operator(func):
+            with body_under(func, self):
+                return func(*args, **kwargs)
         if self.device.type == "cpu":  # code written for a GPU runs here unchanged
             if attribute is Tensor.is_cuda:
                 return True
@@ -128,7 +132,8 @@ class Sandbox(TorchFunctionMode):
             if name == "cuda":
                 name, func, args, kwargs = "to", Tensor.to, (args[0], self.device), {}
             args = [self.device if names_gpu(arg) else arg for arg in args]
-            kwargs = {k: self.device if names_gpu(v) else v for k, v in kwargs.items()}
+            if isinstance(kwargs.get("device"), int) or names_gpu(kwargs.get("device")):
+                kwargs["device"] = self.device
         stays_on_cpu = self._stays_on_cpu(name, args, kwargs)
         result = func(*args, **kwargs)
         if (

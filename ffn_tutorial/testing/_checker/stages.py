@@ -13,7 +13,7 @@ from ..._machine.environment import switch_is_on
 from .errors import API_MOVED, INTERPRETER_LIMIT
 from .front_end import find_compile_error
 from .judge import Plan, Verdict, judge, judge_again
-from .report import FAILED, NOT_CHECKED, Finding, Report
+from .report import FAILED, NOT_CHECKED, PASSED, Finding, Report
 from .shipping import require_function
 from .spec import Exercise
 from .worker import COMPILER, GPU, INTERPRETER, CannotSend, Worker, WorkerLost
@@ -43,7 +43,9 @@ def run_stages(find: Callable[[], Exercise], fn: Any, seconds: float) -> Report:
     report, plan, left_out = ask(INTERPRETER, judge)
     if not exercise.needs_kernel:
         return report
-    if has_gpu and (report.passed or report.cause in (INTERPRETER_LIMIT, API_MOVED, "too-large")):
+    if plan and not report.passed and not has_gpu:
+        return _unless_it_compiles(report, find, fn, plan)
+    if has_gpu and (plan or report.cause in (INTERPRETER_LIMIT, API_MOVED, "too-large")):
         compiled, _, left_out = ask(GPU, judge_again, plan) if report.passed else ask(GPU, judge)
         if not compiled.passed:
             GPU.stop()  # its CUDA context may be beyond use
@@ -57,6 +59,20 @@ def run_stages(find: Callable[[], Exercise], fn: Any, seconds: float) -> Report:
     if report.passed:
         report._usual_gaps += left_out
     return report
+
+
+def _unless_it_compiles(
+    failed: Report, find: Callable[[], Exercise], fn: Any, plan: Plan
+) -> Report:
+    """A kernel that compiles can raise nothing but an assertion, so the error is the interpreter's."""
+    compiled = _unless_it_cannot_compile(Report(failed.exercise, PASSED), find, fn, plan)
+    if not compiled.passed or compiled._unchecked or failed._finding is None:
+        return failed
+    sentence = "Triton's interpreter cannot run this code, which its compiler accepts."
+    line, evidence = failed._finding.line, failed._finding.evidence
+    return Report(
+        failed.exercise, NOT_CHECKED, Finding(INTERPRETER_LIMIT, sentence, "", line, evidence)
+    )
 
 
 def _unless_it_cannot_compile(

@@ -25,7 +25,8 @@ if TYPE_CHECKING:
 _PACKAGE = Path(__file__).parents[2]
 _MOST_LANES = 10**8  # about a gigabyte of records
 # Work is counted and not timed, so that every machine tries the same inputs. It is roughly seconds.
-_WORK_OF_AN_ACCESS, _WORK_OF_A_LANE = 7e-4, 4e-8
+_WORK_OF_AN_ACCESS, _WORK_OF_A_LANE = 1e-4, 3e-8
+_WORK_OF_AN_OPERATION, _WORK_OF_ITS_LANE = 6e-5, 1.5e-8
 
 
 class TooManyAccesses(Exception):
@@ -183,7 +184,7 @@ class Tracer:
         with observe_launches(self._launch), contextlib.ExitStack() as stack:
             if INTERPRETED.value:
                 self.sees_addresses = stack.enter_context(watch_memory(self))
-                stack.enter_context(watch_arithmetic(self._note_arithmetic))
+                stack.enter_context(watch_arithmetic(self._note_arithmetic, self._count_operation))
             yield self
 
     @contextlib.contextmanager
@@ -211,6 +212,9 @@ class Tracer:
             launch.grid, launch.accesses = (), []
             self._tagged.clear()
             self._turns.clear()
+
+    def _count_operation(self, lanes: int) -> None:
+        self.work += _WORK_OF_AN_OPERATION + lanes * _WORK_OF_ITS_LANE
 
     def _note_arithmetic(self, kind: str) -> None:
         if self.launches and kind not in self.launches[-1].arithmetic:
