@@ -10,6 +10,7 @@ from ..._hooks.guard import ApiMoved
 from .attempt import Attempt
 from .errors import explain_error
 from .evidence import describe_evidence, draw_maps, suspect_line
+from .explain import explain_values, with_its_slip
 from .report import Finding
 
 
@@ -33,13 +34,8 @@ def diagnose(attempt: Attempt) -> Finding | None:
         _overwritten_input(attempt)
         or _ignored_stride(attempt)
         or _known_mistake(attempt)
-        or _memory_fault(attempt, intact)
-        or Finding(
-            "unknown",
-            "The values are wrong, and the checker cannot tell why.",
-            "Work out the first wrong element by hand, then look at each step inside your kernel "
-            'with print("x", x): the checker shows what it printed.',
-        )
+        or with_its_slip(attempt, _memory_fault(attempt, intact))
+        or explain_values(attempt)
     )
     finding.evidence = describe_evidence(attempt)
     finding.line = finding.line or suspect_line(attempt)

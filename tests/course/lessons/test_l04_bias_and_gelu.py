@@ -154,7 +154,7 @@ def short_constants(x):
         (sigmoid_without_the_two, "sigmoid-for-tanh"),
         (sigmoid_as_tanh, "sigmoid-for-tanh"),
         (short_constants, "constant-rounded"),
-        (relu, "unknown"),
+        (relu, "wrong-values"),
     ],
 )
 def test_the_tanh_form(helper, cause):
