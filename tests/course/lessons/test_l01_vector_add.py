@@ -80,7 +80,7 @@ def test_correct_vector_adds_pass(answer):
         (launcher("blocks overlap", programs=lambda n, b: 2 * n // b + 1), "write-conflict"),
         (launcher(allocate=lambda x: x), "input-overwritten"),
         (launcher(allocate=lambda x: torch.empty(x.shape, device=x.device)), "wrong-dtype"),
-        (launcher("multiply"), "unknown"),
+        (launcher("multiply"), "wrong-operator"),
         (lambda x, y: x + y, "no-kernel"),
         (adds_in_pytorch_first, "pytorch-did-the-work"),
     ],
@@ -126,6 +126,10 @@ def neighbour_kernel(x_ptr, out_ptr, n, HOW: tl.constexpr, BLOCK: tl.constexpr):
         left = tl.load(x_ptr + tl.maximum(offs - 1, 0), mask=mask)
     elif HOW == "one mask":
         left = tl.load(x_ptr + offs - 1, mask=mask)
+    elif HOW == "from 2":
+        left = tl.load(x_ptr + offs - 1, mask=mask & (offs > 1), other=float("-inf"))
+    elif HOW == "right":
+        left = tl.load(x_ptr + offs + 1, mask=offs + 1 < n, other=float("-inf"))
     elif HOW == "no other":
         left = tl.load(x_ptr + offs - 1, mask=mask & (offs > 0))
     else:
@@ -142,6 +146,8 @@ def neighbour_kernel(x_ptr, out_ptr, n, HOW: tl.constexpr, BLOCK: tl.constexpr):
         ("-1e9", "wrong-other"),
         ("inf", "wrong-other"),
         ("no other", "wrong-other"),
+        ("from 2", "wrong-operator"),
+        ("right", "wrong-neighbour"),
         ("one mask", "load-before-start"),
     ],
 )

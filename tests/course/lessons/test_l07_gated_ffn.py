@@ -19,6 +19,8 @@ def gating(gate, up, BUG: tl.constexpr):
         out = tl.sigmoid(gate) * up
     elif BUG == "outside":
         out = gate * up * tl.sigmoid(gate * up)
+    elif BUG == "exp over exp":
+        out = gate * tl.exp(gate) / (1 + tl.exp(gate)) * up
     elif BUG == "no up":
         out = gate * tl.sigmoid(gate)
     else:
@@ -41,6 +43,8 @@ def gated_kernel(
         offs, mask = ks[:, None] * N + cols, (ks[:, None] < K) & (cols < N)
         w_gate = tl.load(w_gate_ptr + offs, mask=mask, other=0.0)
         gate = tl.dot(h, w_gate) if BUG == "no +=" else gate + tl.dot(h, w_gate)
+        if BUG == "fp16 sum":
+            gate = gate.to(tl.float16).to(tl.float32)
         if not UP_IS_GIVEN:
             w_up = tl.load(other_ptr + offs, mask=mask, other=0.0)
             up += tl.dot(h, w_gate if BUG == "one weight" else w_up)
@@ -125,6 +129,9 @@ def test_a_right_answer_passes(name, function):
         ("gated_product", two_products, "one weight", "gate-used-twice"),
         ("gated_product", two_products, "sigmoid alone", "wrong-activation"),
         ("gated_product", two_products, "every turn", "activation-inside-loop"),
+        ("gate_with_epilogue", one_product, "exp over exp", "exp-overflow"),
+        ("gated_product", two_products, "exp over exp", "exp-overflow"),
+        ("gated_product", two_products, "fp16 sum", "half-precision-accumulator"),
         ("ffn_repaired", block, "adds h", "residual-from-h"),
     ],
 )

@@ -49,6 +49,14 @@ def row_kernel(
         scores = tl.where(inside, x * mask, float("-inf"))
     if BUG == "dropped are 0":
         scores = tl.where(inside & (mask < 0), 0.0, x)
+    if BUG == "added in half":
+        scores = scores.to(x_ptr.dtype.element_ty).to(tl.float32)
+    if BUG == "padded with -1e4":
+        scores = tl.where(inside, scores, -1e4)
+    if BUG == "padded with -1e9":
+        scores = tl.where(inside, scores, -1e9)
+    if BUG == "dropped are -1e4":
+        scores = tl.where(inside & (mask < 0), -1e4, x)
     if BUG == "flags":
         scores = tl.where(mask == float("-inf"), float("-inf"), x)
 
@@ -82,6 +90,8 @@ def online_kernel(
     row = tl.program_id(0)
     x_ptr, mask_ptr = x_ptr + row * stride_x, mask_ptr + row * stride_mask
     maximum = tl.full((), float("-inf"), tl.float32)
+    if BUG == "starts at 0":
+        maximum = tl.zeros((), tl.float32)
     shift, total = tl.zeros((), tl.float32), tl.zeros((), tl.float32)
     for start in range(0, n, BLOCK):
         cols = start + tl.arange(0, BLOCK)
@@ -125,8 +135,9 @@ def exp2_kernel(x_ptr, mask_ptr, out_ptr, m, n, BLOCK: tl.constexpr):
     rows = tl.program_id(0) * 2 + tl.arange(0, 2)[:, None]
     cols = tl.arange(0, BLOCK)[None, :]
     offs, inside = rows * n + cols, (rows < m) & (cols < n)
-    scores = tl.load(x_ptr + offs, mask=inside) + tl.load(mask_ptr + offs, mask=inside)
-    scores = tl.where(inside, scores.to(tl.float32) * 1.4426950408889634, -1e30)
+    scores = tl.load(x_ptr + offs, mask=inside).to(tl.float32)
+    scores += tl.load(mask_ptr + offs, mask=inside)
+    scores = tl.where(inside, scores * 1.4426950408889634, -1e30)
     weights = tl.exp2(scores - tl.max(scores, axis=1)[:, None])
     tl.store(out_ptr + offs, weights * (1 / tl.sum(weights, axis=1))[:, None], mask=inside)
 
@@ -166,6 +177,11 @@ def test_a_row_with_nothing_kept_is_not_asked_of_masked_softmax():
         ("stable_softmax", by_rows, "max with zeros", "wrong-other"),
         ("stable_softmax", by_rows, "no division", "not-normalised"),
         ("stable_softmax", by_rows, "fp16 sum", "half-precision-accumulator"),
+        ("stable_softmax", by_rows, "padded with -1e4", "wrong-other"),
+        ("masked_softmax", by_rows, "padded with -1e9", "wrong-other"),
+        ("masked_softmax", by_rows, "added in half", "mask-added-in-half"),
+        ("causal_softmax", by_rows, "dropped are -1e4", "dropped-score-finite"),
+        ("chunked_softmax", online, "starts at 0", "wrong-start"),
         ("masked_softmax", by_rows, "no max", "max-not-subtracted"),
         ("masked_softmax", by_rows, "max first", "max-before-mask"),
         ("masked_softmax", by_rows, "other is 0", "wrong-other"),

@@ -18,6 +18,8 @@ def swiglu_kernel(grad_ptr, gate_ptr, up_ptr, dgate_ptr, dup_ptr, n, BUG: tl.con
     gate = tl.load(gate_ptr + offs, mask=offs < n).to(tl.float32)
     up = tl.load(up_ptr + offs, mask=offs < n).to(tl.float32)
     s = 1 / (1 + tl.exp(-gate))
+    if BUG == "exp over exp":
+        s = tl.exp(gate) / (1 + tl.exp(gate))
     slope = s + gate * s * (1 - s)
     if BUG == "sigmoid's slope":
         slope = s * (1 - s)
@@ -26,6 +28,8 @@ def swiglu_kernel(grad_ptr, gate_ptr, up_ptr, dgate_ptr, dup_ptr, n, BUG: tl.con
     dgate, dup = slope if BUG == "no up" else slope * up, s if BUG == "sigmoid" else gate * s
     if BUG != "no grad":
         dgate, dup = dgate * grad, dup * grad
+    if BUG == "no fp32":
+        dgate = (grad * up).to(up_ptr.dtype.element_ty) * slope
     tl.store(dgate_ptr + offs, dgate, mask=offs < n)
     tl.store(dup_ptr + offs, dup, mask=offs < n)
 
@@ -43,6 +47,8 @@ def dx_kernel(grad_ptr, x_ptr, w_ptr, dx_ptr, n, eps, BUG: tl.constexpr, BLOCK: 
     grad = tl.load(grad_ptr + offs, mask=cols < n, other=0.0).to(tl.float32)
     w = tl.load(w_ptr + cols, mask=cols < n, other=0.0).to(tl.float32)
     x = tl.load(x_ptr + offs, mask=cols < n, other=0.0)
+    if BUG == "u in half":
+        grad, w = (grad * w).to(x.dtype).to(tl.float32), tl.full((BLOCK,), 1.0, tl.float32)
     if BUG != "no fp32":
         x = x.to(tl.float32)
     r = 1 / tl.sqrt(tl.sum(x * x).to(tl.float32) / n + (0.0 if BUG == "no eps" else eps))
@@ -87,6 +93,29 @@ def rmsnorm_dw(grad, x, rstd, bug=None):
     dw = allocate(n, device=x.device, dtype=x.dtype if bug == "no fp32" else torch.float32)
     dw_kernel[(m,)](grad, x, rstd, dw, m, n, BUG=bug, BLOCK=triton.next_power_of_2(n))
     return dw.to(x.dtype)
+
+
+@triton.jit
+def dw_by_blocks_kernel(grad_ptr, x_ptr, rstd_ptr, dw_ptr, m, n, BLOCK: tl.constexpr):
+    rows, cols = tl.program_id(0) * 64 + tl.arange(0, 64)[:, None], tl.arange(0, BLOCK)
+    offs, inside = rows * n + cols[None, :], (rows < m) & (cols[None, :] < n)
+    shares = tl.load(grad_ptr + offs, inside, 0.0).to(tl.float32)
+    shares *= tl.load(x_ptr + offs, inside, 0.0) * tl.load(rstd_ptr + rows, rows < m, 0.0)
+    tl.atomic_add(dw_ptr + cols, tl.sum(shares, axis=0), mask=cols < n)
+
+
+@pytest.mark.parametrize(
+    ("dtype", "cause"), [(torch.float32, None), (None, "half-precision-accumulator")]
+)
+def test_the_sums_of_blocks_must_meet_in_fp32(dtype, cause):
+    def by_blocks(grad, x, rstd):
+        (m, n), dw = x.shape, x.new_zeros(x.shape[1], dtype=dtype)
+        block = triton.next_power_of_2(n)
+        dw_by_blocks_kernel[(triton.cdiv(m, 64),)](grad, x, rstd, dw, m, n, BLOCK=block)
+        return dw.to(x.dtype)
+
+    report = ft.course.check("rmsnorm_dw", by_blocks, demonstration=True)
+    assert report.cause == cause, str(report)
 
 
 def with_gradients(forward, backward, bug=None):
@@ -146,6 +175,9 @@ def test_a_right_answer_passes(function):
         (swiglu_backward, "no grad", "incoming-gradient-missing"),
         (swiglu_backward, "sigmoid", "wrong-dup"),
         (swiglu_backward, "swapped", "gradients-swapped"),
+        (swiglu_backward, "exp over exp", "exp-overflow"),
+        (swiglu_backward, "no fp32", "half-precision-accumulator"),
+        (rmsnorm_dx, "u in half", "half-precision-accumulator"),
         (rmsnorm_dx, "constant r", "term-missing"),
         (rmsnorm_dx, "plus", "wrong-sign"),
         (rmsnorm_dx, "sum", "sum-not-mean"),

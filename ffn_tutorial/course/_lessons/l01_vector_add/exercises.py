@@ -108,11 +108,18 @@ NEIGHBOUR_MAX = Exercise(
     _neighbour_max,
     [
         *_lengths(_negative_first)[:-1],
+        Case("falling values, so that each left neighbour wins", lambda: (5.5 - torch.arange(9),)),
         # A case of its own: a value this large widens the tolerance of all the others.
         Case("a very negative first element", lambda: (torch.tensor([-1e38, 1.0]),)),
     ],
     mistakes=[
         *_MASK_MISTAKES,
+        Mistake(
+            "wrong-neighbour",
+            "Each element is compared with its right neighbour, and not with its left.",
+            "Which offset does element 3's left neighbour have?",
+            lambda attempt: attempt.looks_like(lambda x: _neighbour_max(x.flip(0)).flip(0)),
+        ),
         Mistake(
             "wrong-other",
             "A masked lane's value wins the maximum: `other=` is missing or wrong.",

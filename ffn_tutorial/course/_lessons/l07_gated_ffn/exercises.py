@@ -11,7 +11,13 @@ from torch import Tensor
 from .... import reference
 from ....testing._checker.attempt import Attempt
 from ....testing._checker.spec import Case, Exercise, Growth, Mistake
-from ..l06_activation_and_multiply.mistakes import Combine, wiring_mistakes, wrong_activation
+from ..l02_tiled_matmul.mistakes import cancelling_factors
+from ..l06_activation_and_multiply.mistakes import (
+    EXP_OVERFLOW,
+    Combine,
+    wiring_mistakes,
+    wrong_activation,
+)
 
 Sizes = tuple[int, int, int]  # tokens, hidden width, intermediate width
 
@@ -23,7 +29,7 @@ _SHAPES: list[tuple[str, Sizes, torch.dtype]] = [
 ]
 
 
-def _cases(make: Callable[[int, int, int], tuple[Any, ...]]) -> list[Case]:
+def _cases(make: Callable[[int, int, int], tuple[Any, ...]], *awkward: Case) -> list[Case]:
     def case(label: str, sizes: Sizes, dtype: torch.dtype) -> Case:
         return Case(
             label,
@@ -31,7 +37,8 @@ def _cases(make: Callable[[int, int, int], tuple[Any, ...]]) -> list[Case]:
             compiled_only=dtype == torch.bfloat16,
         )
 
-    return [case(*shape) for shape in _SHAPES]
+    *plain, largest = (case(*shape) for shape in _SHAPES)
+    return [*plain, *awkward, largest]
 
 
 def _growth(make: Callable[[int, int, int], tuple[Tensor, ...]]) -> Growth:
@@ -48,6 +55,29 @@ def _gate_and_up(m: int, k: int, n: int) -> tuple[Tensor, ...]:
 
 def _two_weights(m: int, k: int, n: int) -> tuple[Tensor, ...]:
     return torch.randn(m, k), _weight(k, n), _weight(k, n)
+
+
+def _large_gates(third: Callable[[], Tensor]) -> Case:
+    """Gates of up to ±200. Row i of h picks out row i of a weight."""
+
+    def make() -> tuple[Tensor, ...]:
+        w_gate = torch.linspace(-2, 2, 7).repeat(5, 1)
+        return (100 * torch.eye(3, 5)).half(), w_gate.half(), third().half()
+
+    return Case("gates far from zero", make)
+
+
+def _cancelling() -> tuple[Tensor, ...]:
+    h, weight = cancelling_factors(torch.float16)
+    return h, weight, weight.flip(1)
+
+
+def _loses_small_terms(attempt: Attempt) -> bool:
+    """Right once the two large terms, which cancel, are taken out of each sum."""
+    h, *weights = attempt.args
+    if attempt.values_are_right or not (h[:, [0, -1]] == 128).all():
+        return False
+    return attempt.retry(h.masked_fill(h == 128, 0), *weights).is_clean
 
 
 def _block_inputs(m: int, k: int, n: int) -> tuple[Any, ...]:
@@ -160,10 +190,11 @@ GATE_WITH_EPILOGUE = Exercise(
     "gate_with_epilogue",
     ("h", "w_gate", "up"),
     lambda *args: _with_up_given(_swiglu, *args),
-    cases=_cases(_gate_and_up),
+    cases=_cases(_gate_and_up, _large_gates(lambda: torch.randn(3, 7))),
     mistakes=[
         *wiring_mistakes(_with_up_given),
         wrong_activation(_with_up_given, "SiLU"),
+        EXP_OVERFLOW,
         Mistake(
             "up-loaded-as-bias",
             "`up` is loaded like a bias: its first row is used for every row of the output.",
@@ -181,7 +212,11 @@ GATED_PRODUCT = Exercise(
     "gated_product",
     ("h", "w_gate", "w_up"),
     lambda *args: _with_both_weights(_swiglu, *args),
-    cases=_cases(_two_weights),
+    cases=_cases(
+        _two_weights,
+        _large_gates(lambda: torch.randn(5, 7) / 100),
+        Case("small terms between two large ones", _cancelling),
+    ),
     mistakes=[
         *wiring_mistakes(_with_both_weights),
         wrong_activation(_with_both_weights, "SiLU"),
@@ -196,6 +231,13 @@ GATED_PRODUCT = Exercise(
             "An accumulator is overwritten on each turn of the K loop: only the last block counts.",
             "What should each of the two accumulators hold after two turns?",
             _keeps_only_the_last_turn,
+        ),
+        EXP_OVERFLOW,
+        Mistake(
+            "half-precision-accumulator",
+            "An accumulator, or a product added to it, is in half precision, so small terms are lost.",
+            "Follow the dtype of each running sum through the loop. When does it have to be narrowed?",
+            _loses_small_terms,
         ),
     ],
     max_launches=1,

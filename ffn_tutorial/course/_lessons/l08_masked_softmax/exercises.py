@@ -39,6 +39,21 @@ def _large_masks() -> _Pair:
     return x, mask
 
 
+def _lowest_scores(*shape: int) -> Tensor:
+    """As low as the statements go. A padding of -1e4 is not far below."""
+    return torch.full(shape, -9999.0)
+
+
+def _lowest_mask() -> _Pair:
+    """Far below any -1e9. A power of two, so that a product with it rounds nothing more."""
+    return torch.zeros(2, 5), torch.full((2, 5), -(2.0**40))
+
+
+def _fine_mask_on_large_scores() -> _Pair:
+    """Between 1,024 and 2,048, fp16 holds only whole numbers."""
+    return torch.full((2, 7), 1500.0).half(), (torch.randint(-3, 4, (2, 7)) / 8).half()
+
+
 def _views() -> _Pair:
     return _scores(4, 32)[:, :21], _masked(1, 21)[1].expand(4, 21)
 
@@ -82,6 +97,7 @@ STABLE_SOFTMAX = Exercise(
     cases=[
         Case("short rows", lambda: (_scores(2, 5),)),
         Case("very large and very negative scores", lambda: (_extreme_scores(),)),
+        Case("nothing but very negative scores", lambda: (_lowest_scores(2, 5),)),
         Case("a single column", lambda: (_scores(3, 1),)),
         Case("half precision", lambda: (_scores(3, 100, dtype=torch.float16),)),
         Case("long rows", lambda: (_scores(2, 1500),)),
@@ -100,8 +116,10 @@ MASKED_SOFTMAX = Exercise(
         Case("very large and very negative scores", lambda: (_extreme_scores(), torch.zeros(2, 5))),
         Case("a large score under the mask, and large mask values", _large_masks),
         Case("a mask that also holds finite values", lambda: _biased(5, 7)),
+        Case("a mask that is finite, and very negative", _lowest_mask),
         Case("a slice of a wider matrix, and one mask row expanded", _views),
         Case("half precision", lambda: _masked(3, 100, torch.float16)),
+        Case("large fp16 scores, and a mask of small fractions", _fine_mask_on_large_scores),
         Case("long rows, one with left padding", lambda: _left_padded(2500, 2100)),
         Case("many bf16 rows", lambda: _masked(515, 4096, torch.bfloat16), compiled_only=True),
     ],
@@ -118,6 +136,7 @@ CAUSAL_SOFTMAX = Exercise(
         Case("one head", lambda: (_scores(1, 5, 5),)),
         Case("a large score in the future", lambda: (_large_future_score(),)),
         Case("very large scores", lambda: (_extreme_scores()[:1].repeat(1, 5, 1),)),
+        Case("nothing but very negative scores", lambda: (_lowest_scores(1, 5, 5),)),
         Case("several heads", lambda: (_scores(3, 5, 5),)),
         Case("half precision", lambda: (_scores(2, 19, 19, dtype=torch.float16),)),
     ],
@@ -145,6 +164,7 @@ CHUNKED_SOFTMAX = Exercise(
         Case(
             "nothing kept at first, then very negative scores", lambda: (*_low_after_padding(), 16)
         ),
+        Case("a mask that is finite, and very negative", lambda: (*_lowest_mask(), 16)),
         Case("a row with nothing kept", lambda: (*_with_empty_row(), 16)),
         Case("a very wide fp16 row", lambda: (*_wide_row(), 8192)),
     ],

@@ -67,14 +67,39 @@ def _overflows(attempt: Attempt) -> bool:
     )
 
 
+def _passes_when_lifted(attempt: Attempt) -> bool:
+    """A finite stand-in for -inf stops mattering once the real scores are far above it."""
+    x = attempt.args[0]
+    return _passes_with(attempt, (x - x.amin(-1, keepdim=True)) + 32)
+
+
 def _spare_lanes_count(attempt: Attempt) -> bool:
-    """A lane that holds 0 stops mattering once the real scores are far above it."""
+    """Rows that add up to too little, and are right once they fill their blocks."""
     x = attempt.args[0]
     too_little = attempt.output.double().sum(-1).nan_to_num(0.0) < 1
     if not too_little[attempt.wrong.any(-1)].all():
         return False
-    lifted = (x - x.amin(-1, keepdim=True)) + 32
-    return (_is_scaled(attempt) or bool(x.amax(-1).min() < -100)) and _passes_with(attempt, lifted)
+    is_low = bool(x.amax(-1).min() < -100)
+    if attempt.output.isnan().any() and not is_low:  # a right -inf, wrongly used, does that too
+        return False
+    blocks = [access.active.shape[-1] for access in attempt.accesses if access.active.ndim]
+    if x.ndim == 3 or not blocks:  # there is no way to fill them, or no telling how wide they are
+        return (is_low or _is_scaled(attempt)) and _passes_when_lifted(attempt)
+    width = x.shape[-1]
+    columns = torch.arange(width + -width % max(blocks)) % width
+    return _passes_with(attempt, *(t[:, columns] for t in attempt.args if isinstance(t, Tensor)))
+
+
+def _dropped_keep_weight(attempt: Attempt) -> bool:
+    has_weight = attempt.output[_mask(attempt).isneginf()] > 0
+    return bool(has_weight.any()) and _passes_when_lifted(attempt)
+
+
+def _adds_mask_in_half(attempt: Attempt) -> bool:
+    def formula(x: Tensor, mask: Tensor) -> Tensor:
+        return (x + mask).to(attempt.args[0].dtype).double().softmax(-1)
+
+    return attempt.dtype != torch.float32 and _gives(formula)(attempt)
 
 
 def _sums_in_half(attempt: Attempt) -> bool:
@@ -182,6 +207,18 @@ _HALF_PRECISION = _arithmetic(
     "The sum is accumulated in half precision, where it loses digits or overflows.",
     "Follow the dtype from tl.load to tl.sum. Only the store needs the input's dtype.",
     _sums_in_half,
+)
+_MASK_IN_HALF = _arithmetic(
+    "mask-added-in-half",
+    "The mask is added to the scores in half precision, where a large score swallows a small value.",
+    "In fp16, 1500 + 0.25 is 1500. Which comes first in your kernel, the + or the conversion?",
+    _adds_mask_in_half,
+)
+_FINITE_FOR_DROPPED = _arithmetic(
+    "dropped-score-finite",
+    "Dropped scores are set to a finite number, and the kept ones can be as low as that.",
+    "Which score has a weight of 0 whatever the others are?",
+    _dropped_keep_weight,
 )
 _NOT_NORMALISED = _arithmetic(
     "not-normalised",
@@ -293,11 +330,14 @@ _FLAT_ROW = _arithmetic(
 
 STABLE_MISTAKES = [_NOT_NORMALISED, _MAX_NOT_SUBTRACTED, _WRONG_OTHER, _HALF_PRECISION]
 _ANY_MASK = [_MASK_IGNORED, _MASK_MULTIPLIED, _MASK_TOO_LATE, _MAX_BEFORE_MASK]
+# Padding can turn a row into zeros, which several wrong formulas give too. So it is tried first.
 MASKED_MISTAKES = [
-    *_ANY_MASK, _MASK_AS_FLAGS, _WRONG_MASK_ROW, *STABLE_MISTAKES,
+    _WRONG_OTHER, _MASK_IN_HALF, *_ANY_MASK, _MASK_AS_FLAGS, _WRONG_MASK_ROW,
+    _NOT_NORMALISED, _MAX_NOT_SUBTRACTED, _HALF_PRECISION,
     _NOT_RESCALED, _MAX_FORGOTTEN, _EMPTY_CHUNK,
 ]  # fmt: skip
 CAUSAL_MISTAKES = [
-    _DROPPED_UNWRITTEN, _OFF_BY_ONE, _TRANSPOSED, _FLAT_ROW, *_ANY_MASK, *STABLE_MISTAKES,
+    _DROPPED_UNWRITTEN, _OFF_BY_ONE, _TRANSPOSED, _FLAT_ROW, *_ANY_MASK,
+    _FINITE_FOR_DROPPED, *STABLE_MISTAKES,
 ]  # fmt: skip
 CHUNKED_MISTAKES = [_EMPTY_ROW, _STUCK_AT_ZERO, *MASKED_MISTAKES]

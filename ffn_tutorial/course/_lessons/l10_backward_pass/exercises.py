@@ -35,6 +35,22 @@ def _one_large_share() -> _Three:
     return grad, 2 * torch.randn(13).sign().repeat(60, 1).half(), torch.full((60,), 0.5)
 
 
+def _small_shares_between_large() -> _Three:
+    """The first and last rows cancel. In fp16, no block of the others adds enough to count."""
+    grad = torch.full((140, 3), 1 / 128, dtype=torch.float16)
+    grad[0], grad[-1] = 4096, -4096
+    return grad, torch.ones_like(grad), torch.ones(140)
+
+
+def _hundreds(*shape: int) -> Tensor:
+    """The product of two is beyond fp16."""
+    return (300 * torch.randn(shape).sign()).half()
+
+
+def _large_factors_of_a_shut_gate() -> _Three:
+    return _hundreds(2, 7), torch.full((2, 7), -6.0).half(), _hundreds(2, 7)
+
+
 def _wiring(m: int, n: int, eps: float) -> tuple[Tensor, Tensor, float, Tensor]:
     grad, x, weight, _ = _normed(m, n)
     return x, weight, eps, grad
@@ -50,6 +66,7 @@ SWIGLU_BACKWARD = Exercise(
         Case("less than one block", lambda: _gated(2, 7)),
         Case("gates far from zero", lambda: _gated(3, 50, scale=60.0)),
         Case("half precision", lambda: _gated(3, 50, dtype=torch.float16)),
+        Case("fp16 factors whose product is too large for fp16", _large_factors_of_a_shut_gate),
         Case("several blocks and a tail", lambda: _gated(7, 333)),
     ],
     mistakes=SWIGLU_MISTAKES,
@@ -65,6 +82,10 @@ RMSNORM_DX = Exercise(
         Case("rows that do not fill a block", lambda: _normed(3, 13)),
         Case("rows so small that eps matters", lambda: _normed(3, 13, scale=0.01, eps=3e-4)),
         Case("fp16 values in the hundreds", lambda: _normed(2, 96, torch.float16, scale=300.0)),
+        Case(
+            "every input in the hundreds, in fp16",
+            lambda: (_hundreds(2, 24), _hundreds(2, 24), _hundreds(24), 1e-6),
+        ),
         Case("wide rows", lambda: _normed(2, 2500)),
         Case("a batch in bf16", lambda: _normed(300, 4096, torch.bfloat16), compiled_only=True),
     ],
@@ -82,10 +103,11 @@ RMSNORM_DW = Exercise(
         Case("in fp16, one large gradient and many small ones", _one_large_share),
         Case("wide rows", lambda: _with_rstd(2, 300)),
         Case("many rows", lambda: _with_rstd(270, 13)),
+        Case("in fp16, small gradients between two large ones", _small_shares_between_large),
         Case("a batch in bf16", lambda: _with_rstd(4099, 1024, torch.bfloat16), compiled_only=True),
     ],
     mistakes=DW_MISTAKES,
-    grows=Growth(lambda M, N: _with_rstd(M, N), _SMALL),
+    grows=Growth(lambda M, N: _with_rstd(M, N), _SMALL, {"N": 4096}),
     fp32="sums",
 )
 

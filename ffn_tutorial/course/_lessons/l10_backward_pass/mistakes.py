@@ -11,8 +11,14 @@ from torch import Tensor
 from ....testing._checker.attempt import Attempt
 from ....testing._checker.spec import Mistake
 from ..l05_rmsnorm.mistakes import MEAN_SQUARE_MISTAKES
+from ..l06_activation_and_multiply.mistakes import EXP_OVERFLOW
 
 _HALF_PRECISION = next(m for m in MEAN_SQUARE_MISTAKES if m.cause == "half-precision-accumulator")
+_HALF_PRODUCT = replace(
+    _HALF_PRECISION,
+    sentence="A product or a sum is computed in half precision: the same values work in fp32.",
+    hint="The largest fp16 number is 65,504. What is the dtype of each value, from load to store?",
+)
 _BLOCKS = [2**power for power in range(2, 14)]
 
 
@@ -48,6 +54,8 @@ _WRONG_SLOPES: list[Callable[[Tensor], Tensor]] = [
 ]
 
 SWIGLU_MISTAKES = [
+    _HALF_PRODUCT,  # first, because any formula can match an infinity
+    EXP_OVERFLOW,
     Mistake(
         "gradients-swapped",
         "The two gradients are swapped: dgate holds the gradient of up.",
@@ -110,6 +118,7 @@ def _dx(**slip: Any) -> Callable[..., Tensor]:
 _PLACES = (["in"], ["out"], ["in", "out"])
 
 DX_MISTAKES = [
+    _HALF_PRODUCT,
     Mistake(
         "term-missing",
         "A term is missing: r is treated as a constant, but it depends on every x in the row.",
@@ -159,7 +168,6 @@ DX_MISTAKES = [
         "The backward pass must recompute exactly what the forward pass computed.",
         _gives(_dx(eps=0.0)),
     ),
-    _HALF_PRECISION,
 ]
 
 
