@@ -9,6 +9,7 @@
 #
 # - choose a grid that covers a vector of any length;
 # - use masks to keep loads and stores inside their tensors;
+# - look inside a kernel with `print`;
 # - choose the value that a masked lane holds;
 # - tell whether a memory-bound kernel is as fast as it can be.
 
@@ -285,6 +286,52 @@ ft.course.check("vector_multiply", vector_multiply)
 # Take a habit from this. Test every kernel on three sizes: less than one block, a whole number of
 # blocks, and several blocks with a tail.
 #
+# ## Looking inside a kernel
+#
+# When a result is wrong and you cannot see why, print the steps. `print` works inside a kernel,
+# with two things to mind.
+#
+# - **The first argument must be a string**: `print("offs", offs)`. The interpreter would accept
+#   `print(offs)`, but the compiler does not. An f-string is no way round this, because a block has
+#   no values yet when the kernel is compiled.
+# - **Every program prints.** Choose one with an `if`, and use a small block.
+#
+# When a check fails, the report shows what your code printed on the failing input. This vector add
+# loses an element, so we ask it for its offsets and its mask.
+
+
+# %%
+@triton.jit
+def printing_add_kernel(x_ptr, y_ptr, out_ptr, n, BLOCK: tl.constexpr):
+    offs = tl.program_id(0) * BLOCK + tl.arange(0, BLOCK)
+    mask = offs < n - 1
+    if tl.program_id(0) == 0:
+        print("offs", offs)
+        print("mask", mask)
+    x = tl.load(x_ptr + offs, mask=mask)
+    y = tl.load(y_ptr + offs, mask=mask)
+    tl.store(out_ptr + offs, x + y, mask=mask)
+
+
+def printing_add(x: torch.Tensor, y: torch.Tensor) -> torch.Tensor:
+    out = torch.empty_like(x)
+    printing_add_kernel[(triton.cdiv(x.numel(), 8),)](x, y, out, x.numel(), BLOCK=8)
+    return out
+
+
+ft.course.check("vector_add", printing_add, demonstration=True)
+
+# %% [markdown]
+# Count the `True`s. There is one fewer than there are elements, so the fault is in the line that
+# makes the mask. The method is always the same: work out a small case by hand, then find the first
+# step that disagrees with you.
+#
+# The checker starts in the interpreter, even if you have a GPU, and there a block prints as one
+# array. If you launch the kernel on a GPU yourself, you get a line for each lane, such as
+# `pid (0, 0, 0) idx (3) offs: 3`. The lines may repeat and come in any order, and they may go to
+# the terminal that started Jupyter and not to the notebook. Printing is also slow, so take it out
+# before you time a kernel.
+#
 # ## What a masked lane holds
 #
 # So far the masked lanes were thrown away. Sometimes they take part in a result that is kept, and
@@ -445,6 +492,7 @@ ft.course.show_source("vector_add")
 #
 # - Round the grid up with `triton.cdiv`. Mask the lanes that overhang, in every load and store.
 # - Right values do not prove that a kernel stays in bounds.
+# - To see a step inside a kernel, write `print("name", value)`, in one program.
 # - If a masked lane feeds a result that you keep, set its value with `other=`.
 # - Judge a memory-bound kernel by its bandwidth, against a copy.
 #
