@@ -21,7 +21,7 @@ from ffn_tutorial.testing._checker.report import NOT_CHECKED
 @pytest.mark.parametrize("name", ["vector_add", "swiglu_fake"])
 def test_the_learner_is_not_blamed(monkeypatch, device, name):
     monkeypatch.setattr(overrides, "torch", types.SimpleNamespace())
-    report = judge(device, lambda: find_exercise(name), ft.vector_add)
+    report = judge(device, lambda: find_exercise(name), ft.vector_add).report
     assert report.status == NOT_CHECKED and "release of PyTorch has moved" in str(report)
 
 
@@ -38,7 +38,9 @@ def test_a_kernel_that_cannot_be_read_is_not_checked():
 def test_a_kernel_is_not_said_to_compile_without_the_compiler(monkeypatch):
     monkeypatch.delattr("triton.compiler.ASTSource")
     with pytest.raises(ApiMoved, match="first stage"):
-        find_compile_error(torch.device("cpu"), lambda: find_exercise("vector_add"), ft.vector_add)
+        find_compile_error(
+            torch.device("cpu"), lambda: find_exercise("vector_add"), ft.vector_add, []
+        )
 
 
 def test_the_autotuner(monkeypatch):

@@ -12,6 +12,7 @@ from .attempt import Attempt
 from .authorship import not_the_kernels_work
 from .errors import explain_error
 from .evidence import describe_evidence, draw_maps, suspect_line
+from .explain import explain_values, with_its_slip
 from .refusals import is_refusal
 from .report import Finding
 
@@ -79,8 +80,8 @@ def _fault(attempt: Attempt) -> Finding:
         _overwritten_input(attempt)
         or _ignored_stride(attempt)
         or _known_mistake(attempt)
-        or _memory_fault(attempt, intact)
-        or Finding("unknown", "The values are wrong, and the checker cannot tell why.")
+        or with_its_slip(attempt, _memory_fault(attempt, intact))
+        or explain_values(attempt)
     )
     return _with_evidence(attempt, finding)
 

@@ -53,7 +53,7 @@ def judge(device: torch.device, find: Callable[[], Exercise], function: Any) -> 
         plans.try_the_cases(examiner)
         if made and exercise.example:
             plans.try_variants(examiner, made, exercise.example)
-        elif family:
+        elif isinstance(family, LessonFamily):
             plans.try_a_lessons_sizes(examiner, family)
         else:
             plans.try_configs(examiner, None)

@@ -13,7 +13,7 @@ from .growth import Grower
 from .tensor_source import LAYOUTS
 from .spec import Example
 from .tolerance import HALVES
-from .trials import ORDINARY, Family, Sizes, Style, Trial, layout_of
+from .trials import ORDINARY, LessonFamily, Sizes, Style, Trial, layout_of
 
 _ROUND_SIZES = (16, 64, 128, 256)
 _LONG_SUM = 130  # blocks: enough for a half-precision sum to drift well past its rounding
@@ -44,7 +44,7 @@ def try_configs(examiner: Examiner, grower: Grower | None) -> None:
             examiner.run(replace(largest, setting=replace(largest.setting, config=config)))
 
 
-def try_a_lessons_sizes(examiner: Examiner, family: Family) -> None:
+def try_a_lessons_sizes(examiner: Examiner, family: LessonFamily) -> None:
     base = examiner.run(family.trial("less than one block", family.small, ORDINARY))
     if base is None:
         return try_configs(examiner, None)
@@ -52,7 +52,7 @@ def try_a_lessons_sizes(examiner: Examiner, family: Family) -> None:
     for dimension in family.steps:
         grower.stretch(dimension)
     try_configs(examiner, grower)
-    grower.run("sizes of 1", dict.fromkeys(family.steps, 1))
+    grower.run("the least sizes", family.least)
     # The statement's dtypes and strides are those of its cases, which may fit in a single block.
     cases = [case.make() for case in examiner.exercise.cases]
     looks = {tuple(map(layout_of, args)): i for i, args in reversed(list(enumerate(cases)))}

@@ -36,6 +36,7 @@ class Growth:
     make: Callable[..., tuple[Any, ...]]  # given each size by name; as a Case's otherwise
     small: Mapping[str, int]  # sizes that fit in one block of any answer
     most: Mapping[str, int] = field(default_factory=dict)  # the statement's limits, if it has any
+    least: Mapping[str, int] = field(default_factory=dict)  # where it is not 1
 
 
 @dataclass(frozen=True)
