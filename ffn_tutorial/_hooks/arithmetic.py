@@ -9,13 +9,14 @@ import numpy as np
 from .guard import Hook, replaced
 
 PRODUCT, HALF_SUM, HALF_ARITHMETIC = "product", "half sum", "half arithmetic"
+TO_FP16 = "a cast to fp16"
 
 _OPERATORS = {"fadd": np.add, "fsub": np.subtract, "fmul": np.multiply, "fdiv": np.divide}
 
 
 @contextlib.contextmanager
 def watch_arithmetic(note: Callable[[str], None], count: Callable[[int], None]) -> Iterator[bool]:
-    """Call `note` with one of the three names above, and `count` with each operation's lanes.
+    """Call `note` with one of the names above, and `count` with each operation's lanes.
 
     Yields whether that is possible.
     """
@@ -52,6 +53,7 @@ def _widened(block: Any) -> np.ndarray:
 def _hooks(interpreter: Any, note: Callable[[str], None]) -> list[Hook]:
     builder, reductions = interpreter.InterpreterBuilder, interpreter.ReduceOps
     dot, update, add_up = builder.create_dot, builder.create_atomic_rmw, reductions.sum
+    cast = builder.cast_impl
 
     def watched(name: str) -> Hook:
         operate = getattr(builder, f"create_{name}")
@@ -75,6 +77,11 @@ def _hooks(interpreter: Any, note: Callable[[str], None]) -> list[Hook]:
             note(HALF_SUM)
         return dot(self, left, right, total, *rest)
 
+    def on_cast(self: Any, source: Any, target: Any) -> Any:
+        if str(target.scalar) == "fp16" and source.dtype.is_floating():
+            note(TO_FP16)
+        return cast(self, source, target)
+
     def on_update(self: Any, operation: Any, pointers: Any, value: Any, *rest: Any) -> Any:
         if _is_half(value) and "ADD" in str(operation):
             note(HALF_SUM)
@@ -88,6 +95,7 @@ def _hooks(interpreter: Any, note: Callable[[str], None]) -> list[Hook]:
 
     return [
         *map(watched, _OPERATORS),
+        (builder, "cast_impl", on_cast),
         (builder, "create_dot", on_dot),
         (builder, "create_atomic_rmw", on_update),
         (reductions, "sum", on_sum),

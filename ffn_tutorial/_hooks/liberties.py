@@ -12,13 +12,14 @@ import numpy as np
 from .guard import Hook, replaced
 
 # A maximum ignores NaN, so infinities are needed too. bf16 and fp8 are held as bits.
-_GARBAGE = {
+_GARBAGE: dict[str, np.ndarray] = {
     "fp16": np.array([np.nan, np.inf, -np.inf], np.float16),
     "fp32": np.array([np.nan, np.inf, -np.inf], np.float32),
     "fp64": np.array([np.nan, np.inf, -np.inf], np.float64),
     "bf16": np.array([0x7FC0, 0x7F80, 0xFF80], np.uint16),
 }
 _OTHER_GARBAGE = np.array([0x7F, 0x7B, -0x05])
+PHASES = 3
 
 
 @contextlib.contextmanager
@@ -33,10 +34,13 @@ def _hooked(make: Callable[[Any], list[Hook]]) -> Iterator[bool]:
         yield bool(hooks)
 
 
-def garbage_in_masked_lanes(wanted: Callable[[], bool]) -> contextlib.AbstractContextManager[bool]:
+def garbage_in_masked_lanes(
+    wanted: Callable[[], bool], phase: int
+) -> contextlib.AbstractContextManager[bool]:
     """A load with no `other=` leaves its masked lanes undefined, and the interpreter zeroes them.
 
     wanted: is asked at each load that has such lanes.
+    phase: which of the kinds of garbage the first lane gets.
     """
 
     def hooks(builder: Any) -> list[Hook]:
@@ -46,7 +50,7 @@ def garbage_in_masked_lanes(wanted: Callable[[], bool]) -> contextlib.AbstractCo
             block = load(self, pointers, mask, other, *rest, **kw)
             if other is None and not mask.data.all() and wanted():
                 garbage = _GARBAGE.get(str(block.dtype), _OTHER_GARBAGE).astype(block.data.dtype)
-                turns = np.arange(block.data.size).reshape(block.data.shape) % len(garbage)
+                turns = (phase + np.arange(block.data.size).reshape(block.data.shape)) % PHASES
                 block.data = np.where(mask.data, block.data, garbage[turns])
             return block
 

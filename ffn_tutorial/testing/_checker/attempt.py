@@ -30,6 +30,7 @@ class Setting:
     garbage: Sequence[Site | None] | None = (
         None  # the loads whose undefined lanes hold it, if not all
     )
+    garbage_phase: int = 0
     fresh_value: int | None = None  # what `torch.empty` holds in place of poison
     in_reverse: bool = False  # whether the last program runs first
     package_only: bool = False  # whether every kernel from outside the package is left out
@@ -97,7 +98,9 @@ class Attempt:
                 tuners_take(setting.config, setting.while_tuning, tracer.note_config)
             )
             if tracer.sees_addresses:
-                stack.enter_context(garbage_in_masked_lanes(self._gets_garbage))
+                stack.enter_context(
+                    garbage_in_masked_lanes(self._gets_garbage, setting.garbage_phase)
+                )
             if tracer.sees_addresses and setting.in_reverse:
                 stack.enter_context(programs_in_reverse())
             yield
@@ -340,8 +343,9 @@ class Attempt:
     @property
     def output_region(self) -> Region | None:
         live = self.live_outputs[self.which] if self.outputs else None
-        is_plain = isinstance(live, Tensor) and not live.is_complex()
-        return Region.of("output", live) if is_plain else None
+        if not isinstance(live, Tensor) or live.is_complex():
+            return None
+        return Region.of("output", live)
 
     @functools.cached_property
     def unwritten(self) -> Tensor:

@@ -68,6 +68,21 @@ def _unproven(examiner: Examiner) -> list[str]:
     return [name for position, name in enumerate(names) if not is_proven(position)]
 
 
+def limits_of_the_grid(examiner: Examiner) -> Iterator[str]:
+    """Only a grid's first axis is unlimited, which matters if each row has a program of its own."""
+    sized = [(trial.sizes, attempt.launches) for trial, attempt in examiner.passed if trial.sizes]
+    for dimension in sized[0][0] if sized else ():
+        varies = len({sizes[dimension] for sizes, _ in sized}) > 2
+        if varies and all(
+            any(sizes[dimension] in launch.grid[1:] for launch in launches)
+            for sizes, launches in sized
+        ):
+            yield (
+                f"{dimension} above 65,535. It lies along the grid's second or third axis, where a "
+                "GPU refuses more programs than that. The first axis has room."
+            )
+
+
 def describe_coverage(examiner: Examiner) -> str:
     count = len(examiner.passed)
     configs = len({trial.setting.config for trial, _ in examiner.passed})

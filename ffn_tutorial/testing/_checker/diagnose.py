@@ -41,6 +41,7 @@ def _after_the_values(attempt: Attempt) -> Finding | None:
         or _no_gradient(attempt)
         or _too_many_launches(attempt)
         or gpu_faults.half_precision(attempt)
+        or gpu_faults.fixed_dtype(attempt)
     )
 
 

@@ -11,8 +11,8 @@ from torch import Tensor
 
 from .expected import OnTheCpu, as_given
 from .indices import is_index_like, resized_indices
-from .tensor_source import tensor_source, view_source
 from .spec import Example, Exercise
+from .tensor_source import tensor_source, view_source
 from .trials import ORDINARY, Sizes, Style, Trial
 
 _SMALL = (3, 5, 7, 9, 11, 13)  # odd and unlike, so that no size can stand in for another
@@ -67,7 +67,8 @@ class ExampleFamily:
         return next((x.dtype for x in self.tensors.values() if x.is_floating_point()), None)
 
     def trial(self, label: str, sizes: Sizes, style: Style) -> Trial:
-        resized, lines = self._resized(sizes), []
+        resized = self._resized(sizes)
+        lines: list[str] = []
         for position, name in enumerate(self._exercise.parameters):
             if position in self.tensors:
                 lines += self._tensor_lines(position, name, resized, style)

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from ..._machine.environment import half_dtype
-from .attempt import Attempt
+from .attempt import Attempt, Setting
 from .diagnose import symptom
 from .errors import INTERPRETER_LIMIT, explain_error
 from .expected import as_given
@@ -87,6 +87,14 @@ class Examiner:
         if is_general and not is_made:
             self._require_reference(trial, attempt)
         return attempt
+
+    def count_programs(self, trial: Trial) -> int:
+        """In the first launch, which is stopped as it starts. 0 if there is none."""
+        if (args := self._arguments(trial)) is None or self.device.type != "cpu":
+            return 0
+        setting = Setting(most_work=0, says_cuda=self._says_cuda)
+        launches = Attempt(self.exercise, self.function, args, self.device, setting).launches
+        return next((math.prod(launch.grid) for launch in launches if launch.grid), 0)
 
     def _arguments(self, trial: Trial) -> tuple[Any, ...] | None:
         try:

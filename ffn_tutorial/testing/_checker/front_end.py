@@ -91,11 +91,11 @@ def find_compile_error(
 
 
 def _one_of_each_kind(exercise: Exercise, trials: Sequence[Trial]) -> list[Trial]:
-    """For each dtype, the roundest input: only loads that are aligned get several stages."""
+    """For each dtype, the contiguous input with the roundest sizes."""
     best: dict[tuple[torch.dtype, ...], tuple[float, Trial]] = {}
     for trial in trials:
         tensors = [x for x in trial.arguments(exercise) if isinstance(x, torch.Tensor)]
-        roundness = sum(size % 16 == 0 for x in tensors for size in x.shape)
+        roundness = sum(size % 16 == 0 for x in tensors if x.is_contiguous() for size in x.shape)
         dtypes = tuple(x.dtype for x in tensors)
         if dtypes not in best or roundness > best[dtypes][0]:
             best[dtypes] = roundness, trial

@@ -2,7 +2,9 @@
 
 from dataclasses import replace
 
-from ..._hooks.arithmetic import HALF_ARITHMETIC, HALF_SUM
+import torch
+
+from ..._hooks.arithmetic import HALF_ARITHMETIC, HALF_SUM, TO_FP16
 from .attempt import Attempt
 from .evidence import program_of
 from .report import Finding
@@ -95,5 +97,21 @@ def half_precision(attempt: Attempt) -> Finding | None:
                 "This line computes in half precision, and the exercise asks for fp32.",
                 "Two fp16 blocks give an fp16 result, already rounded. When do you convert?",
                 str(launch.arithmetic[HALF_ARITHMETIC] or ""),
+            )
+    return None
+
+
+def fixed_dtype(attempt: Attempt) -> Finding | None:
+    """fp16 has more digits than bf16, so only a large value would show this."""
+    if attempt.exercise.example is not None or attempt.dtype != torch.bfloat16:
+        return None
+    for launch in attempt.launches:
+        if TO_FP16 in launch.arithmetic:
+            return Finding(
+                "rounded-to-half",
+                "This line converts to fp16 though the inputs are bf16, so a value beyond 65,504 "
+                "becomes infinite.",
+                "Look for a hard-coded dtype. tl.store converts to the output's dtype by itself.",
+                str(launch.arithmetic[TO_FP16] or ""),
             )
     return None

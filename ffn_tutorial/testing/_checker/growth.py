@@ -19,7 +19,7 @@ from .trials import ORDINARY, Family, Sizes, Style
 _WIDEST_BLOCK = 2**15  # that is followed, when a block is sized to fit its row
 _CHEAP = 0.1  # work that is worth spending on a dimension whose block is already outgrown
 _USUAL_GROUP = 8
-_MANY_BLOCKS = (40, 140, 300, 1100)  # more than there are programs in most persistent grids
+_MANY_BLOCKS = (2100, 600, 140, 40)  # the first that fits in memory is used
 _NOT_BLOCKS = ("num_warps", "num_stages", "num_ctas", "maxnreg")
 
 
@@ -86,7 +86,7 @@ class Grower:
         for dimension, size in sizes.items():
             for i, axes in enumerate(self._axes.get(dimension, ())):
                 elements[i] *= (size / self.small[dimension]) ** axes
-        return sum(elements) <= 2 * MOST_ELEMENTS["cpu"]
+        return sum(elements) <= MOST_ELEMENTS["cpu"] * 1.6  # the outputs are counted too
 
     # Running
 
@@ -186,15 +186,19 @@ class Grower:
             sizes[dimension] = self.past(dimension, group + 1)
             self.run_largest(f"many blocks along {dimension}", [sizes], 0.4, dimension)
 
-    def turn_every_loop(self) -> None:
-        """A persistent kernel's loop turns again only when there are more tiles than programs."""
-        for count in _MANY_BLOCKS if self.spread else ():
-            if not single_turns(attempt for _, attempt in self.examiner.passed):
+    def outrun_the_grid(self) -> None:
+        """If the grid stops growing, give it more blocks than it has programs."""
+        for dimension in self.spread[:1]:
+            sizes = ({dimension: self.past(dimension, count)} for count in _MANY_BLOCKS)
+            if not (huge := next(filter(self._fits_in_memory, sizes), None)):
                 return
-            dimension = self.spread[0]
-            sizes = {dimension: self.past(dimension, count)}
-            if self.run(f"very many blocks along {dimension}", sizes, dimension) is None:
-                return
+            programs = self.examiner.count_programs(
+                self.family.trial("", {**self.small, **huge}, ORDINARY)
+            )
+            if 0 < programs < huge[dimension] // self.size(dimension, self.blocks[dimension]):
+                self.examiner.budget = self.examiner.most_work = 2 * self.examiner.most_work
+                more = {dimension: self.past(dimension, programs + 1)}
+                self.run(f"more blocks along {dimension} than programs", more, dimension)
 
     def try_config(self, config: int) -> None:
         label = "another autotune config"

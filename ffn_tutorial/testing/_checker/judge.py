@@ -13,7 +13,7 @@ from .dimensions import ExampleFamily
 from .errors import API_MOVED, INTERPRETER_LIMIT, NOT_WRITTEN
 from .examiner import BadReference, Examiner, Failure
 from .front_end import has_large_tiles
-from .refusals import is_a_kernels_own
+from .refusals import describe_error, is_a_kernels_own
 from .report import FAILED, NOT_ATTEMPTED, NOT_CHECKED, PASSED, Finding, Report
 from .reproduce import describe_trial
 from .shrinking import shrink
@@ -57,6 +57,7 @@ def judge(device: torch.device, find: Callable[[], Exercise], function: Any) -> 
             plans.try_a_lessons_sizes(examiner, family)
         else:
             plans.try_configs(examiner, None)
+        plans.try_other_garbage(examiner)
     except BadReference as error:
         return Verdict(Report(exercise.name, NOT_CHECKED, Finding("reference-failed", str(error))))
     except Failure as failure:
@@ -64,7 +65,7 @@ def judge(device: torch.device, find: Callable[[], Exercise], function: Any) -> 
         report = _failed(failure)
         in_doubt = report.cause == "error" and is_a_kernels_own(failure.attempt.error)
         return Verdict(report, Plan([failure.trial], [], False) if in_doubt else None)
-    return Verdict(_passed(examiner, made), _plan(examiner), _cases_left_out(examiner))
+    return Verdict(_passed(examiner, made), _plan(examiner, family), _cases_left_out(examiner))
 
 
 def judge_again(
@@ -95,7 +96,11 @@ def _failed(failure: Failure) -> Report:
     from ..._hooks.interpreter import repairs_left_out
 
     trial, attempt = failure.trial, failure.attempt
-    finding = diagnose(attempt)
+    try:
+        finding = diagnose(attempt)
+    except Exception as error:  # an instructor's formula, say. The verdict stands without a cause
+        sentence = "The result is wrong, and the search for a cause broke down."
+        finding = Finding("undiagnosed", sentence, evidence=describe_error(error))
     status = _STATUS.get(finding.cause, FAILED)
     if status == FAILED:
         describe_trial(finding, attempt.exercise, trial, attempt.args)
@@ -123,6 +128,7 @@ def _passed(examiner: Examiner, family: ExampleFamily | None) -> Report:
             "This only calls the package's finished kernel. The values are right, but "
             "`ffn-tutorial grade` will fail it: the exercise asks for a kernel of your own."
         )
+    report._unchecked += coverage.limits_of_the_grid(examiner)
     if examiner.device.type == "cpu" and launches and not attempts[0].sees_addresses:
         report._unchecked.append(_HIDDEN_ADDRESSES)
     if exercise.needs_kernel:
@@ -132,17 +138,27 @@ def _passed(examiner: Examiner, family: ExampleFamily | None) -> Report:
     return report
 
 
-def _plan(examiner: Examiner) -> Plan:
+def _plan(examiner: Examiner, family: Family | None) -> Plan:
     trials, large, has_products = [], [], examiner.exercise.has_products
     for trial, attempt in examiner.passed:
         lanes = max((access.offsets.size for access in attempt.accesses), default=0)
-        if trial.setting.while_tuning or (trial.is_extreme and lanes > _MOST_LANES_TO_COMPILE):
+        is_a_repeat = trial.setting.while_tuning or trial.setting.garbage_phase
+        if is_a_repeat or (trial.is_extreme and lanes > _MOST_LANES_TO_COMPILE):
             continue
         trials.append(trial)
         may_be_refused = trial.is_extreme or trial.style.dtype or trial.setting.config
         if not may_be_refused and has_large_tiles(attempt):
-            large.append(trial)
+            large.append(_aligned(trial, family))
         if examiner.exercise.example:
             has_products |= any(PRODUCT in launch.arithmetic for launch in attempt.launches)
     trials += [trial for trial in examiner.too_large if trial.case is not None]
     return Plan(trials, large, has_products)
+
+
+def _aligned(trial: Trial, family: Family | None) -> Trial:
+    """Only loads that the compiler knows to be aligned get a buffer for each stage."""
+    if family is None or trial.case is not None:
+        return trial
+    odd = {name: 16 * step for name, step in family.steps.items() if trial.sizes[name] % 16}
+    aligned = family.trial("round sizes", {**trial.sizes, **odd}, trial.style)
+    return replace(aligned, setting=trial.setting)

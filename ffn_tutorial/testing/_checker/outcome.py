@@ -14,8 +14,8 @@ from .arguments import leaves_of
 @dataclass
 class Outcome:
     returned: list[Any]
-    mutated: list[Tensor]
-    gradients: list[Tensor] = field(default_factory=list)
+    mutated: list[Any]
+    gradients: list[Any] = field(default_factory=list)
     wrote: bool = False  # whether any of `mutated` changed
 
     def parts(self, names: Sequence[str]) -> list[Any]:

@@ -5,14 +5,16 @@ from dataclasses import replace
 import torch
 
 from ..._hooks.arithmetic import HALF_SUM
+from ..._hooks.liberties import PHASES
 from .._compare import finite_part, rms
 from .attempt import Attempt
 from .dimensions import ExampleFamily
 from .examiner import Examiner
 from .growth import Grower
-from .tensor_source import LAYOUTS
 from .spec import Example
+from .tensor_source import LAYOUTS
 from .tolerance import HALVES
+from .trace import Site
 from .trials import ORDINARY, LessonFamily, Sizes, Style, Trial, layout_of
 
 _ROUND_SIZES = (16, 64, 128, 256)
@@ -25,6 +27,16 @@ def try_the_cases(examiner: Examiner) -> None:
     for number, case in enumerate(examiner.exercise.cases):
         if not case.compiled_only or examiner.device.type == "cuda":
             examiner.run(Trial(case.label, number))
+
+
+def try_other_garbage(examiner: Examiner) -> None:
+    """A single undefined lane holds one kind at a time, and a maximum hides two of the three."""
+    tried: set[Site | None] = set()
+    for trial, attempt in sorted(examiner.passed, key=lambda pair: pair[1].work):
+        if not attempt.garbage_sites <= tried:
+            tried |= attempt.garbage_sites
+            for phase in range(1, PHASES):
+                examiner.run(replace(trial, setting=replace(trial.setting, garbage_phase=phase)))
 
 
 def try_configs(examiner: Examiner, grower: Grower | None) -> None:
@@ -63,7 +75,7 @@ def try_a_lessons_sizes(examiner: Examiner, family: LessonFamily) -> None:
     grower.fill_the_blocks(
         Style(like=next((i for i in halves if cases[i][0].is_contiguous()), None))
     )
-    grower.turn_every_loop()
+    grower.outrun_the_grid()
 
 
 def try_variants(examiner: Examiner, family: ExampleFamily, example: Example) -> None:
@@ -93,7 +105,7 @@ def try_variants(examiner: Examiner, family: ExampleFamily, example: Example) ->
     _try_long_sums(grower, floats)
     _try_the_edges_of_blocks(grower)
     grower.reach_a_second_group()
-    grower.turn_every_loop()
+    grower.outrun_the_grid()
 
 
 def _start(examiner: Examiner, family: ExampleFamily) -> tuple[Sizes, Attempt] | None:

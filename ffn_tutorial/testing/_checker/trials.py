@@ -79,7 +79,7 @@ def layout_of(x: Any) -> tuple[Any, ...] | None:
         return None
     if x.is_contiguous() or 0 in x.stride():
         return x.dtype, (), ()
-    order = sorted(range(x.ndim), key=lambda d: -x.stride(d))
+    order = sorted(range(x.ndim), key=x.stride().__getitem__, reverse=True)
     packed = [*(x.stride(d) * x.shape[d] for d in order[1:]), 1]
     gaps = [x.stride(d) > step for d, step in zip(order, packed, strict=True)]
     return x.dtype, tuple(order), tuple(gaps)

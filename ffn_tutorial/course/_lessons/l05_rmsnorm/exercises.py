@@ -5,7 +5,7 @@ from torch import Tensor
 
 from .... import reference
 from ....testing._checker.spec import Case, Exercise, Growth
-from .mistakes import MEAN_SQUARE_MISTAKES, RMSNORM_MISTAKES
+from .mistakes import EPS_ADDED, MEAN_SQUARE_MISTAKES, RMSNORM_MISTAKES
 
 Inputs = tuple[Tensor, Tensor, float]
 
@@ -43,9 +43,10 @@ ROW_RMS = Exercise(
         Case(_NARROW.label, lambda: (_rows(3, 13),)),
         Case(_VIEW.label, lambda: (_rows(4, 29)[:, :13],)),
         Case(_LOUD.label, lambda: (_loud_rows(),)),
+        Case(_FADING.label, lambda: _fading_rows()[:1]),
         Case("wide rows", lambda: (_rows(2, 3000),)),
     ],
-    mistakes=MEAN_SQUARE_MISTAKES,
+    mistakes=[*MEAN_SQUARE_MISTAKES, EPS_ADDED],
     grows=Growth(lambda M, N: (_rows(M, N),), _SMALL, {"N": 4096}),
 )
 

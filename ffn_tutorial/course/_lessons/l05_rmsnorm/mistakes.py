@@ -190,6 +190,16 @@ MEAN_SQUARE_MISTAKES = [
     ),
 ]
 
+EPS_ADDED = Mistake(
+    "eps-added",
+    "A small number is added under the root, and this exercise has no `eps`.",
+    "Nothing is divided by the RMS here. What should a row of zeros give?",
+    lambda attempt: any(
+        attempt.looks_like(lambda x, eps=eps: (_mean_square(x) + eps).sqrt()[:, 0])
+        for eps in _COMMON_EPS
+    ),
+)
+
 RMSNORM_MISTAKES = [
     Mistake(
         "eps-missing",

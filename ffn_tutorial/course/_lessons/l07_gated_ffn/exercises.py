@@ -144,7 +144,15 @@ def _gates_each_turn(attempt: Attempt) -> bool:
 
         return formula
 
-    return any(attempt.looks_like(by_turns(block)) for block in _BLOCKS)
+    def gate_by_turns(block: int) -> Callable[..., Tensor]:
+        def formula(h: Tensor, w_gate: Tensor, w_up: Tensor) -> Tensor:
+            turns = zip(h.split(block, 1), w_gate.split(block), strict=True)
+            return torch.stack([F.silu(a @ b) for a, b in turns]).sum(0) * (h @ w_up)
+
+        return formula
+
+    formulas = (way(block) for way in (by_turns, gate_by_turns) for block in _BLOCKS)
+    return any(map(attempt.looks_like, formulas))
 
 
 FFN_IN_SEVEN = Exercise(
@@ -222,7 +230,7 @@ GATED_PRODUCT = Exercise(
         wrong_activation(_with_both_weights, "SiLU"),
         Mistake(
             "activation-inside-loop",
-            "SiLU and the multiplication are applied inside the K loop, to partial sums.",
+            "SiLU is applied inside the K loop, to partial sums.",
             "silu(a + b) is not silu(a) + silu(b). When is an element of gate complete?",
             _gates_each_turn,
         ),

@@ -41,6 +41,10 @@ FAULTS = {
         "The backward launcher is not given the x, weight and eps that the forward pass had.",
         "Follow each of the three from forward's arguments, through ctx, to the call.",
     ),
+    "kept-outside-ctx": (
+        "Something that backward needs is shared between calls, so a later forward call replaces it.",
+        "A model runs every layer's forward before any backward. Which object is one call's own?",
+    ),
     "grad-not-contiguous": (
         "The incoming gradient is passed on as it came, and it is not always contiguous.",
         "The checker also tried out.sum().backward(). What strides does that gradient have?",
@@ -107,6 +111,11 @@ def differentiate(
     if dx is None or dw is None:
         raise Fault("gradient-dropped")
     torch.autograd.grad(out.sum(), leaves, retain_graph=True)  # its gradient has strides of 0
+    function(*(2 * leaf for leaf in leaves), 2 * eps + 1)
+    try:
+        torch.autograd.grad(out, leaves, grad, retain_graph=True)
+    except Fault as fault:
+        raise Fault("kept-outside-ctx") from fault
     _change_inputs_and_repeat(out, leaves, grad)
     return out, dx, dw
 
