@@ -69,6 +69,7 @@ class Attempt:
         self.changed_input: str | None = None
         self.live = self.copied = Outcome([], [])  # the tensors themselves, and copies on the CPU
         self.forward_launches: int | None = None
+        self.earlier: Attempt | None = None  # the very same call, if one has just passed
 
         tracer, printed = Tracer(self.sandbox.wholes, self.setting.most_work), BoundedText()
         self.launches = tracer.launches
@@ -313,6 +314,11 @@ class Attempt:
         for launch in self.launches:
             found = find_conflicts(launch) | found
         return found
+
+    @property
+    def stores_twice(self) -> bool:
+        """Whether two programs store equal values to one address, which is no fault."""
+        return "equal stores" in self._conflicts
 
     @property
     def collision(self) -> Conflict | None:

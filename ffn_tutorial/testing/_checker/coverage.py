@@ -96,7 +96,7 @@ def list_gaps(examiner: Examiner, family: ExampleFamily | None) -> Iterator[str]
     if left_out := [trial for trial in examiner.too_large if trial.case is None]:
         labels = dict.fromkeys(trial.label for trial in left_out)
         yield f"what would take too long to interpret: {'; '.join(list(labels)[:4])}."
-    configs = max((launch.configs for a in attempts for launch in a.launches), default=1)
+    configs = max((launch.config_count for a in attempts for launch in a.launches), default=1)
     if untried := configs - len({attempt.setting.config for attempt in attempts}):
         yield f"{untried} of the {configs} autotune configs."
     for access in single_turns(attempts)[:1]:

@@ -15,10 +15,14 @@ from .evidence import describe_evidence, draw_maps, suspect_line
 from .explain import explain_values, with_its_slip
 from .refusals import is_refusal
 from .report import Finding
+from .sandbox import storage_of
+from .trace import tensors_in
 
 
 def symptom(attempt: Attempt) -> str | None:
     """The sort of thing that is wrong, which is quicker to tell than its cause. None if nothing is."""
+    if finding := gpu_faults.impossible_launch(attempt):
+        return finding.cause
     if attempt.error is not None:
         return "error"
     if finding := _before_the_values(attempt):
@@ -39,6 +43,7 @@ def _after_the_values(attempt: Attempt) -> Finding | None:
     return (
         _wrong_dtype(attempt)
         or _no_gradient(attempt)
+        or _shared_output(attempt)
         or _too_many_launches(attempt)
         or gpu_faults.half_precision(attempt)
         or gpu_faults.fixed_dtype(attempt)
@@ -47,6 +52,10 @@ def _after_the_values(attempt: Attempt) -> Finding | None:
 
 def diagnose(attempt: Attempt) -> Finding:
     """What is wrong with an attempt that has a symptom."""
+    if finding := gpu_faults.impossible_launch(attempt):
+        return finding
+    if attempt.earlier is not None:
+        return _with_evidence(attempt, _shared_output(attempt) or _second_call_fails())
     if attempt.setting.while_tuning and attempt.error is None:
         return _with_evidence(attempt, gpu_faults.tuner_reruns(attempt))
     if attempt.garbage_sites:
@@ -139,6 +148,31 @@ def _dtypes_of(attempt: Attempt) -> list[str]:
     return [str(x.dtype) for x in attempt.outputs[: attempt.tolerance.first_gradient]]
 
 
+def _shared_output(attempt: Attempt) -> Finding | None:
+    """Outside an exercise, writing to a buffer that was made beforehand is the caller's choice."""
+    if attempt.earlier is None or not attempt.exercise.must_be_own_kernel:
+        return None
+    first, second = (
+        {storage_of(x) for x in tensors_in(a.result) if x.numel()}
+        for a in (attempt.earlier, attempt)
+    )
+    if not first & second:
+        return None
+    return Finding(
+        "output-reused",
+        "Two calls return the same memory, so the second overwrites the result of the first.",
+        "Allocating is cheap: PyTorch keeps freed memory for the next tensor of that size.",
+    )
+
+
+def _second_call_fails() -> Finding:
+    return Finding(
+        "second-call-fails",
+        "The first call is right, and the same call again is not: something is kept between calls.",
+        "Is a counter, a lock or a buffer made once, and left as the last launch had it?",
+    )
+
+
 def _no_gradient(attempt: Attempt) -> Finding | None:
     if not attempt.exercise.gradients or not attempt.setting.gradients or attempt.differentiated:
         return None
@@ -186,7 +220,9 @@ def _ignored_stride(attempt: Attempt) -> Finding | None:
 
     def passes_with_copies(which: list[int]) -> bool:
         args = [x.contiguous() if i in which else x for i, x in enumerate(attempt.args)]
-        return attempt.retry(*args).is_clean
+        copied = attempt.retry(*args)
+        # Lanes that overlap on a copy too are at fault, even if they do no harm there.
+        return copied.is_clean and not (copied.stores_twice and attempt.collision)
 
     if not views or not passes_with_copies(views):
         return None

@@ -12,6 +12,7 @@ from .attempt import Attempt, Setting
 from .diagnose import symptom
 from .errors import INTERPRETER_LIMIT, explain_error
 from .expected import as_given
+from .gpu_faults import impossible_launch
 from .outcome import on_the_cpu
 from .refusals import broke_the_gpu, describe_error, is_refusal, is_too_large_for_a_gpu
 from .spec import Exercise
@@ -24,8 +25,8 @@ _MOST_WORK_OF_AN_EXAMPLE = 3.0
 
 
 class Failure(Exception):
-    def __init__(self, trial: Trial, attempt: Attempt) -> None:
-        self.trial, self.attempt = trial, attempt
+    def __init__(self, trial: Trial, attempt: Attempt, can_shrink: bool = True) -> None:
+        self.trial, self.attempt, self.can_shrink = trial, attempt, can_shrink
 
 
 class BadReference(Exception):
@@ -81,20 +82,35 @@ class Examiner:
         )
         if (is_made or is_general) and self.device.type == "cpu":
             self.budget -= attempt.work + _WORK_OF_A_TRIAL + elements * _WORK_OF_AN_ELEMENT
-        if _ran_out_of_work(attempt.error):
+        if _ran_out_of_work(attempt.error) and not impossible_launch(attempt):
             self.too_large.append(trial)
             return None
         if is_general and not is_made:
             self._require_reference(trial, attempt)
         return attempt
 
-    def count_programs(self, trial: Trial) -> int:
-        """In the first launch, which is stopped as it starts. 0 if there is none."""
+    def start(self, trial: Trial) -> Attempt | None:
+        """An attempt that is stopped at its first access, to see how a large input is launched."""
         if (args := self._arguments(trial)) is None or self.device.type != "cpu":
-            return 0
+            return None
+        if not self.passed[0][1].sees_addresses:  # nothing would stop it
+            return None
         setting = Setting(most_work=0, says_cuda=self._says_cuda)
-        launches = Attempt(self.exercise, self.function, args, self.device, setting).launches
-        return next((math.prod(launch.grid) for launch in launches if launch.grid), 0)
+        return Attempt(self.exercise, self.function, args, self.device, setting)
+
+    def require_a_launch(self, trial: Trial) -> None:
+        attempt = self.start(trial)
+        if attempt is None or (_ran_out_of_work(attempt.error) and not impossible_launch(attempt)):
+            return
+        if symptom(attempt):
+            raise Failure(trial, attempt, can_shrink=False)
+
+    def run_again(self, trial: Trial, first: Attempt) -> None:
+        """What a launcher keeps from one call must not show in the next."""
+        second = first.again()
+        second.earlier = first
+        if symptom(second):
+            raise Failure(trial, second, can_shrink=False)
 
     def _arguments(self, trial: Trial) -> tuple[Any, ...] | None:
         try:

@@ -11,6 +11,7 @@ from .slips.search import find_slip
 _EXPLANATIONS = (
     probes.reads_uninitialised_memory,
     probes.fine_in_fp32,
+    probes.nan_from_zeros,
     find_slip,
     probes.large_values,
     patterns.all_zeros,
@@ -26,7 +27,9 @@ _EXPLANATIONS = (
     probes.infinite_values,
     probes.tiny_values,
     patterns.part_wrong,
+    probes.input_misused,
     probes.negative_values,
+    probes.positive_values,
     patterns.not_finite,
     patterns.off_by_line,
     patterns.nearly_right,

@@ -10,6 +10,9 @@ from .evidence import program_of
 from .report import Finding
 from .trace import Access
 
+_WARPS = (1, 2, 4, 8, 16, 32)
+_MOST_ALONG_LATER_AXES = 65535
+
 
 def wrong_device(attempt: Attempt) -> Finding | None:
     regions = (region for launch in attempt.launches for region in launch.regions)
@@ -53,7 +56,7 @@ def tuner_reruns(attempt: Attempt) -> Finding:
 
 def under_its_config(attempt: Attempt, finding: Finding) -> Finding:
     """Say which config it took, when the tuner's first one is right."""
-    config = next((launch.config for launch in attempt.launches if launch.configs > 1), {})
+    config = next((launch.config for launch in attempt.launches if launch.config_count > 1), {})
     values = ", ".join(f"{name}={value}" for name, value in config.items() if name != "num_ctas")
     sentence = f"{finding.sentence} It happens when the autotuner chooses {values}."
     hint = f"{finding.hint} Everything that depends on a tuned value must follow it, the grid too."
@@ -113,5 +116,25 @@ def fixed_dtype(attempt: Attempt) -> Finding | None:
                 "becomes infinite.",
                 "Look for a hard-coded dtype. tl.store converts to the output's dtype by itself.",
                 str(launch.arithmetic[TO_FP16] or ""),
+            )
+    return None
+
+
+def impossible_launch(attempt: Attempt) -> Finding | None:
+    for launch in attempt.launches:
+        warps = launch.constants.get("num_warps", 4)
+        if warps not in _WARPS:
+            return Finding(
+                "bad-num-warps",
+                f"`{launch.kernel}` is launched with num_warps={warps}, and a GPU takes only a power "
+                "of two from 1 to 32.",
+                "A warp is 32 threads, and a program has at most 1,024. 4 and 8 are usual.",
+            )
+        if max(launch.grid[1:], default=0) > _MOST_ALONG_LATER_AXES:
+            return Finding(
+                "grid-too-large",
+                f"The grid is {launch.grid}, and a GPU takes at most {_MOST_ALONG_LATER_AXES:,} "
+                "programs along its second and third axes.",
+                "The first axis has room for two billion. Which of your sizes can grow the most?",
             )
     return None

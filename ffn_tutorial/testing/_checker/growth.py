@@ -4,6 +4,7 @@ Nothing says which block belongs to which dimension. So each dimension in turn i
 each block, until the kernel answers with more loads and stores.
 """
 
+import itertools
 import math
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
@@ -19,6 +20,7 @@ from .trials import ORDINARY, Family, Sizes, Style
 _WIDEST_BLOCK = 2**15  # that is followed, when a block is sized to fit its row
 _CHEAP = 0.1  # work that is worth spending on a dimension whose block is already outgrown
 _USUAL_GROUP = 8
+_BETWEEN_POWERS_OF_TWO = (768, 3088)
 _MANY_BLOCKS = (2100, 600, 140, 40)  # the first that fits in memory is used
 _NOT_BLOCKS = ("num_warps", "num_stages", "num_ctas", "maxnreg")
 
@@ -178,6 +180,14 @@ class Grower:
         sizes = {d: self.size(d, 2 * self.blocks.get(d, 16)) for d in self.family.steps}
         self.run_largest("sizes that fill whole blocks", [sizes], 0.3, style=style)
 
+    def try_widths_between(self) -> None:
+        """A launcher often works things out from a size. If nothing else, its launch is seen."""
+        left_out = len(self.examiner.too_large)
+        for dimension, steps in itertools.product(self.family.steps, _BETWEEN_POWERS_OF_TWO):
+            sizes = {dimension: self.size(dimension, steps)}
+            self.run(f"a longer {dimension}", sizes, dimension, most_work=_CHEAP / 3)
+        del self.examiner.too_large[left_out:]
+
     def reach_a_second_group(self) -> None:
         groups = [n for (_, name), n in _numbers(self.base).items() if "group" in name.lower()]
         group = max((n for n in groups if n <= 64), default=_USUAL_GROUP)
@@ -192,9 +202,9 @@ class Grower:
             sizes = ({dimension: self.past(dimension, count)} for count in _MANY_BLOCKS)
             if not (huge := next(filter(self._fits_in_memory, sizes), None)):
                 return
-            programs = self.examiner.count_programs(
-                self.family.trial("", {**self.small, **huge}, ORDINARY)
-            )
+            started = self.examiner.start(self.family.trial("", {**self.small, **huge}, ORDINARY))
+            grids = (launch.grid for launch in (started.launches if started else ()))
+            programs = math.prod(next(filter(None, grids), [0]))
             if 0 < programs < huge[dimension] // self.size(dimension, self.blocks[dimension]):
                 self.examiner.budget = self.examiner.most_work = 2 * self.examiner.most_work
                 more = {dimension: self.past(dimension, programs + 1)}

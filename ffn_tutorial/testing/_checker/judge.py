@@ -61,7 +61,7 @@ def judge(device: torch.device, find: Callable[[], Exercise], function: Any) -> 
     except BadReference as error:
         return Verdict(Report(exercise.name, NOT_CHECKED, Finding("reference-failed", str(error))))
     except Failure as failure:
-        failure = shrink(examiner, family, failure) if family else failure
+        failure = shrink(examiner, family, failure) if family and failure.can_shrink else failure
         report = _failed(failure)
         in_doubt = report.cause == "error" and is_a_kernels_own(failure.attempt.error)
         return Verdict(report, Plan([failure.trial], [], False) if in_doubt else None)

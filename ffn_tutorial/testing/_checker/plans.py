@@ -26,7 +26,9 @@ _VALUES = {"large": 4, "negative": 3, "tiny": 2}  # and how many arguments get t
 def try_the_cases(examiner: Examiner) -> None:
     for number, case in enumerate(examiner.exercise.cases):
         if not case.compiled_only or examiner.device.type == "cuda":
-            examiner.run(Trial(case.label, number))
+            attempt = examiner.run(trial := Trial(case.label, number))
+            if attempt and number == 0 and examiner.exercise.needs_kernel:
+                examiner.run_again(trial, attempt)
 
 
 def try_other_garbage(examiner: Examiner) -> None:
@@ -41,10 +43,10 @@ def try_other_garbage(examiner: Examiner) -> None:
 
 def try_configs(examiner: Examiner, grower: Grower | None) -> None:
     """Each config that a tuner might choose, and the reruns with which it chooses."""
-    tuned = [(t, a) for t, a in examiner.passed if any(x.configs > 1 for x in a.launches)]
+    tuned = [(t, a) for t, a in examiner.passed if any(x.config_count > 1 for x in a.launches)]
     if not tuned:
         return
-    count = max(launch.configs for _, attempt in tuned for launch in attempt.launches)
+    count = max(launch.config_count for _, attempt in tuned for launch in attempt.launches)
     examiner.budget += min(count * _WORK_OF_A_CONFIG, 2 * examiner.most_work)
     first = tuned[0][0]
     largest = max(tuned, key=lambda pair: (pair[0].case is not None, pair[1].work))[0]
@@ -75,6 +77,10 @@ def try_a_lessons_sizes(examiner: Examiner, family: LessonFamily) -> None:
     grower.fill_the_blocks(
         Style(like=next((i for i in halves if cases[i][0].is_contiguous()), None))
     )
+    grower.try_widths_between()
+    for dimension, size in family.far.items():
+        sizes = {**family.small, dimension: size}
+        examiner.require_a_launch(family.trial(f"a very large {dimension}", sizes, ORDINARY))
     grower.outrun_the_grid()
 
 
@@ -105,6 +111,7 @@ def try_variants(examiner: Examiner, family: ExampleFamily, example: Example) ->
     _try_long_sums(grower, floats)
     _try_the_edges_of_blocks(grower)
     grower.reach_a_second_group()
+    grower.try_widths_between()
     grower.outrun_the_grid()
 
 

@@ -124,6 +124,50 @@ def tiny_values(attempt: Attempt) -> Finding | None:
     )
 
 
+def nan_from_zeros(attempt: Attempt) -> Finding | None:
+    return tiny_values(attempt) if attempt.output[attempt.wrong].double().isnan().all() else None
+
+
+def positive_values(attempt: Attempt) -> Finding | None:
+    negative = with_values(attempt.args, lambda x: torch.where(x.isfinite(), -x.abs(), x))
+    if not _is_right_and_not_trivially(attempt, negative):
+        return None
+    return Finding(
+        "wrong-for-positive-values",
+        "The result is wrong when inputs are positive, and right when they are all made negative.",
+        "Follow a positive value through each step. Does it meet an abs, a minimum or a branch?",
+    )
+
+
+def _is_right_and_not_trivially(attempt: Attempt, args: list[Any]) -> bool:
+    again = retry(attempt, args)
+    if again is None or not again.values_are_right:
+        return False
+    want = again.expected[attempt.which].double()
+    return bool(want.isfinite().all()) and want.unique().numel() > min(2, want.numel() - 1)
+
+
+def input_misused(attempt: Attempt) -> Finding | None:
+    """Right once one of the lesser inputs, such as a bias or a weight, has no effect."""
+    cures = {}
+    for place, (name, x) in enumerate(zip(attempt.exercise.parameters, attempt.args, strict=False)):
+        for word, value in (
+            (("0", 0.0), ("1", 1.0)) if place and (is_real(x) or type(x) is float) else ()
+        ):
+            neutral = torch.full_like(x, value) if is_real(x) else value
+            args = [*attempt.args[:place], neutral, *attempt.args[place + 1 :]]
+            if _is_right_and_not_trivially(attempt, args):
+                cures.setdefault(name, word)
+    if len(cures) != 1:
+        return None
+    [(name, word)] = cures.items()
+    return Finding(
+        "input-misused",
+        f"The result is right when `{name}` is {word}, so the mistake is in how `{name}` is used.",
+        f"Follow `{name}` from the launcher to the store, and compare each step with the formula.",
+    )
+
+
 def negative_values(attempt: Attempt) -> Finding | None:
     positive = with_values(attempt.args, lambda x: torch.where(x.isfinite(), x.abs(), x))
     has_negatives = any(is_real(x) and (finite_part(x.double()) < 0).any() for x in attempt.args)

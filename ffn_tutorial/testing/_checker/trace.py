@@ -142,7 +142,7 @@ class Launch:
     grid: tuple[int, ...] = ()  # known once a program has touched memory
     accesses: list[Access] = field(default_factory=list)
     config: dict[str, Any] = field(default_factory=dict)  # its autotuner's choice, if it has one
-    configs: int = 1  # how many that choice was among
+    config_count: int = 1  # how many that choice was among
     arithmetic: dict[str, SourceLine | None] = field(default_factory=dict)  # each kind's first line
 
 
@@ -208,7 +208,7 @@ class Tracer:
         if self.launches:
             launch = self.launches[-1]
             launch.constants |= {name: v for name, v in config.items() if isinstance(v, int)}
-            launch.config, launch.configs = config, configs
+            launch.config, launch.config_count = config, configs
             launch.grid, launch.accesses = (), []
             self._tagged.clear()
             self._turns.clear()

@@ -67,6 +67,7 @@ class LessonFamily:
         self.small: Sizes = growth.small
         self.steps: Sizes = dict.fromkeys(growth.small, 1)
         self.most: Sizes = growth.most
+        self.far: Sizes = growth.far
         self.least: Sizes = {name: growth.least.get(name, 1) for name in growth.small}
 
     def trial(self, label: str, sizes: Sizes, style: Style) -> Trial:

@@ -59,7 +59,12 @@ def adds_in_pytorch_first(x, y):
     return launcher()(x + y, torch.zeros_like(y))
 
 
-@pytest.mark.parametrize("answer", [launcher(), launcher(block=16), three_programs_in_a_loop])
+STORES_EQUAL_VALUES_TWICE = launcher("blocks overlap", programs=lambda n, b: 2 * n // b + 1)
+
+
+@pytest.mark.parametrize(
+    "answer", [launcher(), launcher(block=16), three_programs_in_a_loop, STORES_EQUAL_VALUES_TWICE]
+)
 def test_correct_vector_adds_pass(answer):
     report = check("vector_add", answer, demonstration=True)
     assert report.passed, str(report)
@@ -77,7 +82,7 @@ def test_correct_vector_adds_pass(answer):
         (launcher(programs=lambda n, block: n // block), "output-not-written"),
         (launcher(programs=lambda n, block: max(n // block, 1)), "output-not-written"),
         (launcher(block=4096, programs=lambda n, block: 1), "output-not-written"),
-        (launcher("blocks overlap", programs=lambda n, b: 2 * n // b + 1), "write-conflict"),
+        (launcher("blocks overlap"), "write-conflict"),
         (launcher(allocate=lambda x: x), "input-overwritten"),
         (launcher(allocate=lambda x: torch.empty(x.shape, device=x.device)), "wrong-dtype"),
         (launcher("multiply"), "wrong-operator"),

@@ -73,7 +73,8 @@ _MASK_MISTAKES = [
     ),
 ]
 
-_ANY_PAIR = Growth(lambda n: _pair(n, torch.float32), {"n": 5})
+_SMALL, _FAR = {"n": 5}, {"n": 2**20 + 3}  # more than Triton allows in one block
+_ANY_PAIR = Growth(lambda n: _pair(n, torch.float32), _SMALL, far=_FAR)
 
 ADD_CONSTANT = Exercise(
     "add_constant",
@@ -81,7 +82,7 @@ ADD_CONSTANT = Exercise(
     torch.add,
     _lengths(lambda n, dtype: (torch.randn(n).to(dtype), n % 7 + 0.5))[:-1],
     _MASK_MISTAKES,
-    grows=Growth(lambda n: (torch.randn(n), 1.5), {"n": 5}),
+    grows=Growth(lambda n: (torch.randn(n), 1.2345), _SMALL, far=_FAR),
 )
 
 VECTOR_ADD = Exercise(
@@ -134,7 +135,7 @@ NEIGHBOUR_MAX = Exercise(
             lambda attempt: any(-1 in a.offsets[a.outside] for a in attempt.strays[:1]),
         ),
     ],
-    grows=Growth(lambda n: (torch.randn(n),), {"n": 5}),
+    grows=Growth(lambda n: (torch.randn(n),), _SMALL, far=_FAR),
 )
 
 EXERCISES = [ADD_CONSTANT, VECTOR_ADD, VECTOR_MULTIPLY, NEIGHBOUR_MAX]

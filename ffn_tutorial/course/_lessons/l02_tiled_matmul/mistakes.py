@@ -48,7 +48,7 @@ def _only_the_last_block(attempt: Attempt) -> bool:
 def _first_steps(attempt: Attempt) -> Iterator[tuple[Access, int]]:
     """Each load of program 0's second turn, and how far it moved, if only the loop goes wrong."""
     probe = _probe(attempt, _WHOLE_K)
-    if probe.is_clean or not _probe(attempt, _SIDE).values_are_right:
+    if (probe.values_are_right and not probe.strays) or not _probe(attempt, _SIDE).values_are_right:
         return
     loads = [a for a in probe.accesses if a.kind == "load" and not any(a.program)]
     starts = {(a.region, a.line): a.offsets.flat[0] for a in loads if a.turn == 0}

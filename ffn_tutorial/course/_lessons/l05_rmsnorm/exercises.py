@@ -19,6 +19,11 @@ def _loud_rows() -> Tensor:
     return 300 * torch.randn(2, 96).sign().half()
 
 
+def _loudest_rows() -> Tensor:
+    """Scaling them down by the row's length is not enough to square them in fp16."""
+    return (30_000 * torch.rand(2, 13).add(0.5) * torch.randn(2, 13).sign()).half()
+
+
 def _with_weight(x: Tensor, eps: float = 1e-6) -> Inputs:
     return x, torch.randn(x.shape[-1]).to(x.dtype), eps
 
@@ -31,6 +36,7 @@ def _fading_rows() -> Inputs:
 _NARROW = Case("rows that do not fill a block", lambda: _with_weight(_rows(3, 13)))
 _FADING = Case("ever smaller rows, the last all zeros", _fading_rows)
 _LOUD = Case("fp16 values of ±300", lambda: _with_weight(_loud_rows()))
+_LOUDEST = Case("fp16 values in the ten thousands", lambda: _with_weight(_loudest_rows()))
 _VIEW = Case("the first columns of a wider matrix", lambda: _with_weight(_rows(4, 29)[:, :13]))
 _SMALL = {"M": 3, "N": 5}
 _ANY_ROWS = Growth(lambda M, N: _with_weight(_rows(M, N)), _SMALL, {"N": 16384})
@@ -43,6 +49,7 @@ ROW_RMS = Exercise(
         Case(_NARROW.label, lambda: (_rows(3, 13),)),
         Case(_VIEW.label, lambda: (_rows(4, 29)[:, :13],)),
         Case(_LOUD.label, lambda: (_loud_rows(),)),
+        Case(_LOUDEST.label, lambda: (_loudest_rows(),)),
         Case(_FADING.label, lambda: _fading_rows()[:1]),
         Case("wide rows", lambda: (_rows(2, 3000),)),
     ],
@@ -60,6 +67,7 @@ RMSNORM = Exercise(
         _VIEW,
         Case("a single column", lambda: _with_weight(_rows(2, 1))),
         _LOUD,
+        _LOUDEST,
         Case("many rows that fill their blocks", lambda: _with_weight(_rows(37, 32))),
         Case("a wide row", lambda: _with_weight(_rows(1, 8500))),
         Case(
@@ -76,7 +84,7 @@ RMSNORM_REPAIRED = Exercise(
     "rmsnorm_repaired",
     ("x", "weight", "eps"),
     reference.rmsnorm,
-    cases=[_NARROW, _FADING, _VIEW, _LOUD],
+    cases=[_NARROW, _FADING, _VIEW, _LOUD, _LOUDEST],
     mistakes=RMSNORM_MISTAKES,
     grows=_ANY_ROWS,
 )

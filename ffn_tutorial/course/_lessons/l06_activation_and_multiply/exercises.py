@@ -1,6 +1,7 @@
 """Lesson 06's exercises."""
 
 from collections.abc import Callable
+from dataclasses import replace
 from typing import Any
 
 import torch
@@ -39,6 +40,11 @@ def _large_gates() -> Tensor:
     return torch.cat([gate, torch.randn(1, 6)], dim=1)
 
 
+def _shut_on_large_values() -> Tensor:
+    """gate * up is beyond fp16, and the result is not."""
+    return torch.tensor([[-200.0, -100, 2, 3, 400, -900, 1, -2]]).half()
+
+
 def _apart(input: Tensor) -> tuple[Tensor, ...]:
     return tuple(half.contiguous() for half in input.chunk(2, dim=-1))
 
@@ -64,6 +70,7 @@ _NARROW = Case("rows that do not fill a block", lambda: (_input(3, 6),))
 _LARGE_GATES = Case("gates far from zero", lambda: (_large_gates(),))
 _VIEW = Case("the first columns of a wider matrix", lambda: (_view(),))
 _HALF = Case("half precision", lambda: (_input(19, 48, torch.float16),))
+_SHUT = Case("fp16, with shut gates on large values", lambda: (_shut_on_large_values(),))
 _LONG_ROWS = Case("rows of more than a thousand columns", lambda: (_input(2, 1100),))
 _SMALL, _MOST = {"M": 3, "d": 5}, {"d": 16384}
 _ANY_INPUT = Growth(lambda M, d: (_input(M, d),), _SMALL, _MOST)
@@ -76,6 +83,7 @@ SILU_TIMES_UP = Exercise(
         Case("less than one block", lambda: _apart(_input(3, 6))),
         Case(_LARGE_GATES.label, lambda: _apart(_large_gates())),
         Case(_HALF.label, lambda: _apart(_input(19, 48, torch.float16))),
+        Case(_SHUT.label, lambda: _apart(_shut_on_large_values())),
         Case("several blocks and a tail", lambda: _apart(_input(3, 1100))),
     ],
     mistakes=[*wiring_mistakes(_separate), wrong_activation(_separate, "SiLU"), EXP_OVERFLOW],
@@ -92,12 +100,13 @@ SILU_AND_MUL = Exercise(
         _LARGE_GATES,
         _VIEW,
         _HALF,
+        _SHUT,
         _LONG_ROWS,
         Case("a wide row", lambda: (_input(1, 8500),)),
         Case("a batch in bf16", lambda: (_input(300, 1536, torch.bfloat16),), compiled_only=True),
     ],
     mistakes=[wrong_activation(packed, "SiLU"), *PACKED_MISTAKES],
-    grows=_ANY_INPUT,
+    grows=replace(_ANY_INPUT, far={"M": 70_000}),
 )
 
 GEGLU_REPAIRED = Exercise(

@@ -198,7 +198,8 @@ _MAX_NOT_SUBTRACTED = _arithmetic(
 )
 _WRONG_OTHER = _arithmetic(
     "wrong-other",
-    "The lanes past the end of the row count as scores: a load has the wrong `other=` value.",
+    "The lanes past the end of the row count as scores: a load's `other=`, or a later step, "
+    "gives them a finite value.",
     "Those lanes take part in tl.max and tl.sum. Which score never wins, and has an exp of 0?",
     _spare_lanes_count,
 )

@@ -47,7 +47,8 @@ FAULTS = {
     ),
     "grad-not-contiguous": (
         "The incoming gradient is passed on as it came, and it is not always contiguous.",
-        "The checker also tried out.sum().backward(). What strides does that gradient have?",
+        "The checker also tried out.sum().backward(), and a transposed gradient. What strides do "
+        "they have?",
     ),
 }
 
@@ -111,6 +112,7 @@ def differentiate(
     if dx is None or dw is None:
         raise Fault("gradient-dropped")
     torch.autograd.grad(out.sum(), leaves, retain_graph=True)  # its gradient has strides of 0
+    torch.autograd.grad(out, leaves, grad.mT.contiguous().mT, retain_graph=True)
     function(*(2 * leaf for leaf in leaves), 2 * eps + 1)
     try:
         torch.autograd.grad(out, leaves, grad, retain_graph=True)

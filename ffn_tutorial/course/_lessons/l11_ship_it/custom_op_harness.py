@@ -118,6 +118,10 @@ def try_swiglu_fake(fake: Callable[[Tensor], Tensor], input: Tensor) -> Tensor:
     return real
 
 
+def _with_x(op: Callable[..., Any], weight: Tensor, eps: float, x: Tensor) -> Any:
+    return op(x, weight, eps)
+
+
 @_recognising_messages
 def try_rmsnorm_op(
     register: Callable[..., Any], x: Tensor, weight: Tensor, eps: float, grad: Tensor
@@ -129,8 +133,10 @@ def try_rmsnorm_op(
         op = register(f"{_NAMESPACE}::{name}", forward, backward)
         if not callable(op) or not hasattr(getattr(torch.ops, _NAMESPACE), name):
             raise Fault("op-not-registered")
-        real = forward_launcher(x, weight, eps)
-        _compare_in_two_layouts(lambda fake_x: op(fake_x, weight.to("meta"), eps), x, real)
+        for dtype in (torch.float32, torch.float16):
+            real = forward_launcher(x, weight, eps).to(dtype)
+            call = functools.partial(_with_x, op, weight.to("meta", dtype), eps)
+            _compare_in_two_layouts(call, x.to(dtype), real)
         return op
 
     return differentiate(build, x, weight, eps, grad)
