@@ -54,7 +54,7 @@ def _build(args: argparse.Namespace) -> bool:
 def _grade(args: argparse.Namespace) -> bool:
     from .grade import grade
 
-    return grade(args.path, args.output, args.jobs, args.timeout, args.force)
+    return grade(args.path, args.exercises, args.output, args.jobs, args.timeout, args.force)
 
 
 def _positive(text: str) -> int:
@@ -119,6 +119,10 @@ def _parser() -> argparse.ArgumentParser:
 
     grade = command("grade", _grade, "run submitted notebooks and mark their exercises")
     grade.add_argument("path", nargs="+", type=Path, metavar="PATH", help="notebooks or folders")
+    grade.add_argument(
+        "--exercises", type=Path, metavar="FILE.py",
+        help="also mark the ft.testing.Exercise objects in this file, which notebooks may import",
+    )  # fmt: skip
     grade.add_argument("-o", "--output", type=Path, default=Path("grades.csv"), metavar="CSV")
     grade.add_argument(
         "-j", "--jobs", type=_positive, help="notebooks at once (default: the cores)"

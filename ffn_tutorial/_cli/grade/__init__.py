@@ -17,7 +17,7 @@ from ..._machine.environment import choose_device, say_if_a_gpu_is_unused
 from ..._machine.output import check_output, write_output
 from ...testing._checker.report import FAILED, NOT_ATTEMPTED, PASSED
 from .submissions import find_submissions
-from .supervisor import Grade, grade_file
+from .supervisor import Grade, grade_file, read_homework
 
 
 def _printable(text: str) -> str:
@@ -31,7 +31,9 @@ def _as_text(cell: str) -> str:
     return f"'{cell}" if cell.lstrip().startswith(("=", "+", "-", "@")) else cell
 
 
-def _grade_all(files: Sequence[Path], jobs: int | None, seconds: int) -> list[list[Grade]]:
+def _grade_all(
+    files: Sequence[Path], exercises: Path | None, jobs: int | None, seconds: int
+) -> list[list[Grade]]:
     # The fork server inherits these threads' deafness to Ctrl-C, which would otherwise make it print
     # a traceback while it loads. Starting the resource tracker in one of them would undo that.
     resource_tracker.ensure_running()
@@ -41,19 +43,38 @@ def _grade_all(files: Sequence[Path], jobs: int | None, seconds: int) -> list[li
     )
     stop = threading.Event()
     try:
-        results = pool.map(lambda file: grade_file(file, seconds, stop), files)
+        homework = (
+            pool.submit(read_homework, exercises, seconds, stop).result() if exercises else None
+        )
+        results = pool.map(lambda file: grade_file(file, homework, seconds, stop), files)
         return list(tqdm(results, total=len(files), unit="notebook", disable=None))
     finally:
         stop.set()
         pool.shutdown(cancel_futures=True)
 
 
+def _check_exercises(file: Path, output: Path) -> None:
+    if not file.exists():
+        raise ValueError(f"{file} does not exist")
+    if not file.is_file() or file.suffix != ".py":
+        raise ValueError(f"--exercises takes a .py file, and {file} is not one")
+    if output.exists() and output.samefile(file):
+        raise ValueError(f"the output must be a .csv file, and {output} is the file of exercises")
+
+
 def grade(
-    paths: Sequence[Path], output: Path, jobs: int | None, seconds: int, overwrite: bool
+    paths: Sequence[Path],
+    exercises: Path | None,
+    output: Path,
+    jobs: int | None,
+    seconds: int,
+    overwrite: bool,
 ) -> bool:
     device = choose_device()  # a machine that cannot run kernels must not fail every student
     os.environ.setdefault("OMP_NUM_THREADS", "1")  # the notebooks share the cores
-    files = find_submissions(paths)
+    if exercises:
+        _check_exercises(exercises, output)
+    files = find_submissions(paths, exercises)
     if output.suffix.lower() == ".ipynb" or output.resolve() in {file.resolve() for file in files}:
         raise ValueError(f"the output must be a .csv file, and {output} could be a submission")
     check_output(output, overwrite)
@@ -64,7 +85,7 @@ def grade(
     examples: dict[tuple[str, str], str] = {}
     writer = csv.writer(sheet)
     writer.writerow(["file", "exercise", "status", "reason"])
-    for file, grades in zip(files, _grade_all(files, jobs, seconds), strict=True):
+    for file, grades in zip(files, _grade_all(files, exercises, jobs, seconds), strict=True):
         for row in grades:
             writer.writerow(map(_as_text, [str(file), *row[:2], row.reason[:500]]))
             if row.status == FAILED:

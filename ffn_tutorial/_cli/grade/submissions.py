@@ -26,8 +26,11 @@ def _could_be_a_submission(file: Path, folder: Path) -> bool:
     return could_be and (not hidden or file.suffix.lower() == ".ipynb")
 
 
-def find_submissions(paths: Sequence[Path]) -> list[Path]:
-    """Notebooks, and any other file that a student may have meant as one."""
+def find_submissions(paths: Sequence[Path], exercises: Path | None) -> list[Path]:
+    """Notebooks, and any other file that a student may have meant as one.
+
+    exercises: the instructor's file, which may lie among them.
+    """
     found: dict[Path, Path] = {}
     for path in paths:
         if not path.exists():
@@ -35,6 +38,8 @@ def find_submissions(paths: Sequence[Path]) -> list[Path]:
         for file in sorted(path.rglob("*")) if path.is_dir() else [path]:
             if file == path or _could_be_a_submission(file, path):
                 found.setdefault(file.resolve(), file)
+    if exercises:
+        found.pop(exercises.resolve(), None)
     if not found:
         raise ValueError(f"there is no .ipynb file in {', '.join(map(str, paths))}")
     return list(found.values())
@@ -77,11 +82,19 @@ def defines(cell: str, name: str) -> bool:
     return re.search(rf"^\s*(def|class)\s+{name}\b|^{name}\s*=", cell, re.M) is not None
 
 
-def recognise_exercises(cells: Sequence[str]) -> list[str]:
-    """The exercises of the lesson that most of the notebook's functions belong to."""
-    lessons = [[exercise.name for exercise in lesson] for lesson in exercises_by_lesson().values()]
+def recognise_exercises(cells: Sequence[str], assigned: Sequence[str]) -> list[str]:
+    """The exercises of the lesson that most of the notebook's functions belong to, then `assigned`.
+
+    An assigned exercise takes the place of a lesson's of the same name.
+    """
+    lessons = [
+        [exercise.name for exercise in lesson if exercise.name not in assigned]
+        for lesson in exercises_by_lesson().values()
+    ]
     code = "\n".join(cells)
     best = max(lessons, key=lambda names: sum(defines(code, name) for name in names))
-    if not any(defines(code, name) for name in best):
+    if any(defines(code, name) for name in best):
+        return [*best, *assigned]
+    if not assigned:
         raise ValueError("it defines no exercise function of any lesson")
-    return best
+    return list(assigned)

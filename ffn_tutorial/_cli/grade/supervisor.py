@@ -1,21 +1,25 @@
-"""Grading one submission in a process and a scratch folder of its own, whatever it does there."""
+"""Running a submission, or a file of exercises, in a process of its own, whatever it does there."""
 
 import json
 import multiprocessing
+import pickle
 import signal
 import tempfile
 import threading
 import time
+from collections.abc import Callable
 from multiprocessing.connection import wait
 from multiprocessing.process import BaseProcess
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from ..._machine.environment import choose_device
-from ...testing._checker.report import FAILED
+from ...testing._checker.report import FAILED, NOT_ATTEMPTED
 from ...testing._checker.stages import SECONDS_TO_COMPILE
 from ...testing._checker.worker import SECONDS_TO_START
 from . import runner
+from .child import Job
+from .homework import Homework, save_homework
 from .submissions import read_code, recognise_exercises
 
 _MOST_RUNS = 4
@@ -35,13 +39,15 @@ def _events(log: Path) -> list[Any]:
     return [json.loads(line) for line in log.read_text().split("\n")[:-1]] if log.exists() else []
 
 
-def _run(job: dict[str, Any], stop: threading.Event) -> tuple[list[Any], str, str]:
-    """The runner's log and, if it did not finish, what happened and the mistake to count."""
+def _run(
+    target: Callable[[Job], None], job: Job, stop: threading.Event
+) -> tuple[list[Any], str, str]:
+    """The child's log and, if it did not finish, what happened and the mistake to count."""
     with tempfile.TemporaryDirectory(prefix="ffn-grade-", ignore_cleanup_errors=True) as scratch:
         log, folder = Path(scratch, "log"), Path(scratch, "work")
         folder.mkdir()
         job = job | {"log": str(log), "folder": str(folder), "gpu": choose_device().type == "cuda"}
-        process = _FORKS.Process(target=runner.run, args=(job,))
+        process = _FORKS.Process(target=target, args=(job,))
         with _REAPING:
             process.start()
         try:
@@ -73,13 +79,32 @@ def _watch(process: BaseProcess, log: Path, seconds: int, stop: threading.Event)
     return True
 
 
-def grade_file(file: Path, seconds: int, stop: threading.Event) -> list[Grade]:
-    """A row for each exercise of its lesson, after a row for each cell that hung or crashed."""
+def read_homework(file: Path, seconds: int, stop: threading.Event) -> Homework:
+    """Raises ValueError, with the cause, if the class cannot be graded against this file."""
+    with tempfile.TemporaryDirectory(prefix="ffn-grade-") as scratch:
+        result = Path(scratch, "homework")
+        job = {"file": file.absolute(), "result": result, "seconds": seconds}
+        events, happened, _ = _run(save_homework, job, stop)
+        if refusals := [event[1] for event in events if event[0] == "refused"]:
+            raise ValueError(f"{file}: {refusals[0]}")
+        if ["done"] not in events:
+            raise ValueError(f"{file}: it {happened}")
+        return pickle.loads(result.read_bytes())
+
+
+def grade_file(
+    file: Path, homework: Homework | None, seconds: int, stop: threading.Event
+) -> list[Grade]:
+    """A row for each cell that hung or crashed, each exercise of its lesson, and each of `homework`."""
+    assigned = list(homework.exercises) if homework else []
     try:
         cells = read_code(file)
-        exercises = recognise_exercises(cells)
+        exercises = recognise_exercises(cells, assigned)
     except ValueError as error:
-        return [Grade("", FAILED, f"The file was not graded: {error}.", "unreadable-file")]
+        return [
+            Grade("", FAILED, f"The file was not graded: {error}.", "unreadable-file"),
+            *(Grade(name, NOT_ATTEMPTED, "The file was not graded.", "") for name in assigned),
+        ]
 
     accidents: list[Grade] = []
     grades: dict[str, Grade] = {}
@@ -89,7 +114,7 @@ def grade_file(file: Path, seconds: int, stop: threading.Event) -> list[Grade]:
         if not waiting or stop.is_set():
             break
         job = {"cells": cells, "unsafe": unsafe, "exercises": waiting, "seconds": seconds}
-        events, happened, mistake = _run(job, stop)
+        events, happened, mistake = _run(runner.run, job | {"homework": homework}, stop)
         grades |= {event[1]: Grade(*event[1:]) for event in events if event[0] == "verdict"}
         last: list[Any] = events[-1] if events else ["start"]
         kind, where = last[0], last[-1]
