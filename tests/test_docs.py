@@ -17,11 +17,17 @@ def examples(page):
 
 
 @pytest.mark.parametrize("page", list(filter(examples, PAGES)), ids=lambda page: page.name)
-def test_examples_run(page, tmp_path, monkeypatch):
+def test_examples_run(page, tmp_path, monkeypatch, capsys):
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
     script = tmp_path / "examples.py"
     script.write_text("\n".join(examples(page)))
-    assert "ft" in runpy.run_path(str(script))
+    variables = runpy.run_path(str(script))
+    assert "ft" in variables
+    for name in filter(lambda name: name.startswith("test_"), variables):
+        variables[name]()
+    # Only a report's first line is the same on every device.
+    quoted = re.findall(r"^```text\n((?:PASSED|FAILED) .*)", page.read_text(), re.M)
+    assert set(quoted) <= set(capsys.readouterr().out.splitlines())
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
