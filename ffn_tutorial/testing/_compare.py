@@ -63,6 +63,7 @@ def excess(
     error = (got.to(precision) - wanted).abs()
     ratio = (error / allowed).nan_to_num(nan=math.inf, posinf=math.inf)
 
-    same_infinity = got.to(precision).isinf() & (got == expected.to(got.dtype))
+    at_the_limit = got.to(precision).abs() >= info.max  # fp8 saturates where others overflow
+    same_limit = at_the_limit & (got == expected.to(got.dtype))
     both_nan = got.isnan() & expected.isnan()
-    return ratio.masked_fill((error == 0) | same_infinity | both_nan, 0.0)
+    return ratio.masked_fill((error == 0) | same_limit | both_nan, 0.0)

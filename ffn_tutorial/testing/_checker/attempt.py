@@ -269,7 +269,9 @@ class Attempt:
 
     @property
     def output(self) -> Tensor:
-        return self.outputs[self.which]
+        output = self.outputs[self.which]
+        is_fp8 = output.is_floating_point() and output.itemsize == 1
+        return output.float() if is_fp8 else output  # PyTorch can do little with fp8
 
     @property
     def wrong(self) -> Tensor:
@@ -337,7 +339,7 @@ class Attempt:
             order_matters = not turned.values_are_right
         else:
             order_matters = not turned.has_right_shapes or not same_bits(
-                turned.outputs[self.which], self.output
+                turned.outputs[self.which], self.outputs[self.which]
             )
         return self._conflicts["load"] if order_matters else None
 

@@ -120,6 +120,7 @@ def list_gaps(examiner: Examiner, family: ExampleFamily | None) -> Iterator[str]
 def _unvaried(examiner: Examiner, family: ExampleFamily) -> Iterator[str]:
     topics = {trial.topic for trial, _ in (*examiner.passed, *examiner.refused)}
     fixed = family.fixed + [name for name, sizes in family.given.items() if not sizes]
+    fixed += [name for name in family.steps if name not in topics]
     if fixed:
         yield f"sizes of {' and '.join(fixed)}"
     if any(1 in x.shape and x.numel() > 1 for x in family.tensors.values()):

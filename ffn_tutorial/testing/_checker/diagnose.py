@@ -89,6 +89,7 @@ def _fault(attempt: Attempt) -> Finding:
     finding = (
         _overwritten_input(attempt)
         or _ignored_stride(attempt)
+        or _ignored_stride_of_gradient(attempt)
         or _known_mistake(attempt)
         or with_its_slip(attempt, _memory_fault(attempt, intact))
         or explain_values(attempt)
@@ -239,6 +240,16 @@ def _ignored_stride(attempt: Attempt) -> Finding | None:
         "In a view, the next row or column is not where the shape suggests. What does .stride() "
         "say for this input, and for an output made with empty_like?",
         str(next((a.line for a in loads if a.outside.any()), loads[0].line) if loads else ""),
+    )
+
+
+def _ignored_stride_of_gradient(attempt: Attempt) -> Finding | None:
+    if not attempt.setting.strided_gradient or not attempt.again(strided_gradient=False).is_clean:
+        return None
+    return Finding(
+        "grad-not-contiguous",
+        "The backward pass is right only when the incoming gradient is contiguous.",
+        "Autograd passes views too: after out.sum().backward(), every stride is 0.",
     )
 
 

@@ -12,7 +12,7 @@ from torch import Tensor
 from .expected import OnTheCpu, as_given
 from .indices import is_index_like, resized_indices
 from .spec import Example, Exercise
-from .tensor_source import tensor_source, view_source
+from .tensor_source import corner_of, tensor_source, view_source
 from .trials import ORDINARY, Sizes, Style, Trial
 
 _SMALL = (3, 5, 7, 9, 11, 13)  # odd and unlike, so that no size can stand in for another
@@ -103,7 +103,7 @@ class ExampleFamily:
             indices = resized_indices(x, resized, indexes, self.reference.scatters)
         dtype = style.dtype if style.dtype and x.dtype == self.dtype else x.dtype
         values, is_output = style.values.get(position, ""), position in self._exercise.mutates
-        yield f"{name} = {tensor_source(x, shape, dtype, values, indices, is_output)}"
+        yield f"{name} = {tensor_source(corner_of(x), shape, dtype, values, indices, is_output)}"
         # A launcher may be written for the example's own layout, such as linear.weight.T.
         is_transposed = x.ndim > 1 and not x.is_contiguous() and x.mT.is_contiguous()
         if layout := style.layouts.get(position, "transposed" * is_transposed):

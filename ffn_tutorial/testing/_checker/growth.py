@@ -12,12 +12,14 @@ from typing import Any
 
 from torch import Tensor
 
+from .._compare import finite_part, rms
 from .attempt import Attempt
 from .examiner import MOST_ELEMENTS, Examiner
 from .trace import Access, Site, tensors_in
 from .trials import ORDINARY, Family, Sizes, Style
 
-_WIDEST_BLOCK = 2**15  # that is followed, when a block is sized to fit its row
+# That is followed, when a block is sized to fit its row. A wide one is slow to compile.
+_WIDEST_BLOCK = {"cpu": 2**15, "cuda": 2**12}
 _CHEAP = 0.1  # work that is worth spending on a dimension whose block is already outgrown
 _USUAL_GROUP = 8
 _BETWEEN_POWERS_OF_TWO = (768, 3088)
@@ -61,6 +63,8 @@ def _tensors(attempt: Attempt) -> list[Tensor]:
 class Grower:
     def __init__(self, examiner: Examiner, family: Family, small: Sizes, base: Attempt) -> None:
         self.examiner, self.family, self.small, self.base = examiner, family, small, base
+        usual = tuple(float(rms(finite_part(x.double())).nan_to_num()) for x in base.expected)
+        self._setting = replace(base.setting, usual_sizes=usual)
         self.blocks: dict[str, int] = {}  # of each dimension that has one
         self.spread: list[str] = []  # the dimensions that programs share out
         self._axes: dict[str, list[int]] = {}  # how many axes of each tensor a dimension is
@@ -96,7 +100,7 @@ class Grower:
         self, label: str, sizes: Sizes, topic: str = "", style: Style = ORDINARY, **setting: Any
     ) -> Attempt | None:
         trial = self.family.trial(label, {**self.small, **sizes}, style)
-        trial = replace(trial, topic=topic, setting=replace(self.base.setting, **setting))
+        trial = replace(trial, topic=topic, setting=replace(self._setting, **setting))
         if self._fits_in_memory(sizes):
             return self.examiner.run(replace(trial, is_extreme=set(sizes) == {topic}))
         self.examiner.too_large.append(trial)
@@ -134,7 +138,7 @@ class Grower:
         # A number that is the same for two inputs may be a block too, or a limit on the grid.
         steady = _numbers(self.base).items() & _numbers(self.examiner.passed[0][1]).items()
         size, seen = last_size, blocks_of(self.base) | {n for _, n in steady if n > 8}
-        widest = max(_WIDEST_BLOCK, *seen)
+        widest = max(_WIDEST_BLOCK[self.base.device.type], *seen)
         while larger := [b for b in sorted(seen) if self.size(dimension, 2 * b + 3) > size]:
             block = larger[0]
             size = self.size(dimension, 2 * block + 3)

@@ -65,7 +65,9 @@ def judge(device: torch.device, find: Callable[[], Exercise], function: Any) -> 
         report = _failed(failure)
         in_doubt = report.cause == "error" and is_a_kernels_own(failure.attempt.error)
         return Verdict(report, Plan([failure.trial], [], False) if in_doubt else None)
-    return Verdict(_passed(examiner, made), _plan(examiner, family), _cases_left_out(examiner))
+    report = _passed(examiner, made)
+    plan = _plan(examiner, family) if report.passed else None
+    return Verdict(report, plan, _cases_left_out(examiner))
 
 
 def judge_again(

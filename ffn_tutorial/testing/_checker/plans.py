@@ -6,7 +6,6 @@ import torch
 
 from ..._hooks.arithmetic import HALF_SUM
 from ..._hooks.liberties import PHASES
-from .._compare import finite_part, rms
 from .attempt import Attempt
 from .dimensions import ExampleFamily
 from .examiner import Examiner
@@ -136,11 +135,7 @@ def _start(examiner: Examiner, family: ExampleFamily) -> tuple[Sizes, Attempt] |
                     del examiner.too_large[too_large:]
                     break
         base = base or run("other values", sizes)
-    if base is None:
-        return None
-    usual = tuple(float(rms(finite_part(x.double())).nan_to_num()) for x in base.expected)
-    base.setting = replace(base.setting, usual_sizes=usual)
-    return sizes, base
+    return None if base is None else (sizes, base)
 
 
 def _try_values(grower: Grower, floats: list[int], dtype: torch.dtype | None) -> None:

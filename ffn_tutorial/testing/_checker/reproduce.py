@@ -57,6 +57,8 @@ def _snippet(names: Sequence[str], example: Example, trial: Trial, args: Sequenc
     inputs = f"{positional!r}, kwargs={keywords!r}" if keywords else repr(positional)
     call = ", ".join([*map(repr, positional), *(f"{k}={v!r}" for k, v in keywords.items())])
     last_line = example.last_line.replace("{inputs}", inputs).replace("{call}", call)
+    if trial.setting.strided_gradient:
+        last_line = last_line.replace("vary=()", 'vary=["strides"]')
     return f"{_PREAMBLE}\n{trial.source}\n{last_line}"
 
 

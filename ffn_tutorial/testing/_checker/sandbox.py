@@ -137,7 +137,7 @@ class Sandbox(TorchFunctionMode):
         stays_on_cpu = self._stays_on_cpu(name, args, kwargs)
         result = func(*args, **kwargs)
         if (
-            name in ("to", "type_as")
+            name in ("to", "cuda", "type_as")
             and not stays_on_cpu
             and storage_of(result) in self.left_on_cpu
         ):
@@ -158,8 +158,8 @@ class Sandbox(TorchFunctionMode):
 
     def _stays_on_cpu(self, name: str, args: Sequence[Any], kwargs: dict[str, Any]) -> Work | None:
         """The call that would leave this one's result on the CPU, on a machine with a GPU."""
-        is_sent = name == "to" and any(isinstance(arg, (torch.device, str)) for arg in args)
-        if is_sent or kwargs.get("device") is not None:
+        is_sent = name == "to" and any(isinstance(arg, (torch.device, str, int)) for arg in args)
+        if is_sent or name == "cuda" or kwargs.get("device") is not None:
             return None
         if name in _FACTORIES:
             return name, current_line()[0]

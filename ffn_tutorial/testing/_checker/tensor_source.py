@@ -12,6 +12,14 @@ LAYOUTS = {"transposed": 2, "padded": 2, "stepped": 1}  # and the dimensions tha
 _SAMPLE = 2**16
 
 
+def corner_of(example: Tensor) -> Tensor:
+    """As much of a large example as it takes to tell what its values are like."""
+    for axis in range(example.ndim):
+        keep = max(1, example.shape[axis] * _SAMPLE // max(1, example.numel()))
+        example = example.narrow(axis, 0, min(keep, example.shape[axis]))
+    return example
+
+
 def tensor_source(
     example: Tensor,
     shape: Sequence[int],
@@ -67,7 +75,7 @@ def _floats(example: Tensor, shape: tuple[int, ...], values: str) -> str:
         return f"torch.randn({shape}, dtype={example.dtype})"
     if values == "equal":
         return f"torch.full({shape}, 0.1)"
-    sample = example.flatten()[:: example.numel() // _SAMPLE + 1].double()
+    sample = example.flatten().double()
     levels = sample[~sample.isnan()].unique().tolist()
     if 1 < len(levels) <= 3 and len(sample) >= 8:  # a mask, whose values have a meaning
         choice = _keeping_first(f"torch.randint({len(levels)}, {shape})", shape, len(levels) - 1)

@@ -105,6 +105,9 @@ def _overflows(attempt: Attempt) -> bool:
     """Only infinities and NaNs are wrong, and they go when the inputs are smaller."""
     if attempt.values_are_right or bool(attempt.output[attempt.wrong].isfinite().any()):
         return False
+    wide = [x.float() if isinstance(x, Tensor) else x for x in attempt.args]
+    if attempt.retry(*wide).is_clean:  # it is fp16 that overflows
+        return False
     tamed = [x.clamp(-10, 10) if isinstance(x, Tensor) else x for x in attempt.args]
     return attempt.retry(*tamed).is_clean
 
