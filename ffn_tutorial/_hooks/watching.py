@@ -8,6 +8,7 @@ import numpy as np
 import triton.language as tl
 
 from .guard import Hook, replaced
+from .interpreter.formats import decode
 
 _MOVED = (ImportError, AttributeError)
 _TAG_SHIFT = 52
@@ -22,6 +23,7 @@ def _module() -> Any:
 class Operation(NamedTuple):
     kind: str  # "load", "store" or "atomic"
     values: np.ndarray | None = None  # what a store writes
+    rounding: float = 0.0  # the epsilon of their dtype, or 0 for integers
     # An integer atomic or a volatile load can order programs, as a lock or a counter does.
     acquires: bool = False
     releases: bool = False
@@ -53,6 +55,11 @@ def watch_memory(watcher: MemoryWatcher) -> Iterator[bool]:
         return
     with replaced(hooks):
         yield True
+
+
+def _store(value: Any) -> Operation:
+    rounding = 2.0**-value.dtype.fp_mantissa_width if value.dtype.is_floating() else 0.0
+    return Operation("store", decode(value.data, value.dtype), rounding)
 
 
 def _atomic(value: Any, semantic: Any) -> Operation:
@@ -87,7 +94,7 @@ def _memory_hooks(interpreter: Any, watcher: MemoryWatcher) -> list[Hook]:
         return load(self, *screen(self, operation, pointers, mask.data), *rest, **options)
 
     def on_store(self: Any, pointers: Any, value: Any, mask: Any, *rest: Any, **opts: Any) -> Any:
-        pointers, mask = screen(self, Operation("store", value.data), pointers, mask.data)
+        pointers, mask = screen(self, _store(value), pointers, mask.data)
         return store(self, pointers, value, mask, *rest, **opts)
 
     def on_update(self: Any, op: Any, pointers: Any, value: Any, mask: Any, *rest: Any) -> Any:

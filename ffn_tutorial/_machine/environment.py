@@ -54,7 +54,7 @@ def say_if_a_gpu_is_unused(device: torch.device) -> None:
 
 
 def half_dtype(device: torch.device) -> torch.dtype:
-    """bf16 where the hardware has it. A T4 does not, and the interpreter's is unreliable."""
+    """bf16 where the hardware has it. A T4 does not, and Triton's interpreter needs repairs for it."""
     if device.type == "cuda" and torch.cuda.is_bf16_supported(including_emulation=False):
         return torch.bfloat16
     return torch.float16

@@ -1,9 +1,11 @@
 """`check`, `assert_correct` and `Exercise`."""
 
+import keyword
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import Any
 
+from .._hooks.decorators import is_decorated
 from ._checker import spec
 from ._checker.report import Report
 from ._checker.stages import run_stages
@@ -24,9 +26,9 @@ def check(
     sizes: what to try in place of a size of the example, as in {64: [16, 128]}. An empty list holds
         that size fixed. A plain list is tried for every dimension.
     vary: which of "sizes", "strides", "values" and "dtypes" may differ from the example. All may.
-    mutates: the arguments, by position or keyword, that `fn` may write to.
+    mutates: the arguments, by position or name, that `fn` may write to.
     dtypes: the outputs' dtypes, where they are not the reference's.
-    gradients: True to compare every floating-point argument's gradient, or their positions.
+    gradients: True to compare every floating-point argument's gradient, or those listed.
     allows_torch: whether PyTorch may do some of the arithmetic in the launcher.
     max_launches: the most kernels that one call may launch.
     """
@@ -46,6 +48,10 @@ def assert_correct(
 
 
 def _judge(fn: Any, reference: Any, inputs: Any, options: dict[str, Any]) -> Report:
+    if is_decorated(fn):
+        raise TypeError(
+            "fn must be the launcher, which calls kernel[grid](...), and not the kernel"
+        )
     exercise = exercise_from(None, fn, reference, inputs, Options.of(options))
     report = run_stages(lambda: exercise, fn, 2 * SECONDS_TO_INTERPRET)
     report._unchecked, report._usual_gaps = report._unchecked + report._usual_gaps, []
@@ -67,11 +73,11 @@ class Exercise:
     def __init__(
         self, name: str, reference: Callable[..., Any], inputs: Sequence[Any], **options: Any
     ) -> None:
-        if not isinstance(name, str) or not name.isidentifier():
+        if not isinstance(name, str) or not name.isidentifier() or keyword.iskeyword(name):
             raise ValueError(f"name must be the name of the function to define, got {name!r}")
         self.name = name
         mistakes = options.pop("mistakes", ())
-        exercise = exercise_from(name, None, reference, inputs, Options.of(options))
+        exercise = exercise_from(name, None, reference, inputs, Options.of(options, "mistakes"))
         self._spec = replace(exercise, mistakes=mistakes_from(mistakes, exercise))
 
     def _find(self) -> spec.Exercise:

@@ -7,8 +7,10 @@ from functools import partial
 from typing import Any
 
 import torch
+import torch.nn.functional as F
 from torch import Tensor
 
+from .. import reference as package_reference
 from ._checker.arguments import Arguments, leaves_of
 from ._checker.sandbox import memory_of
 from ._checker.shipping import require_function
@@ -34,8 +36,8 @@ class Options:
     max_launches: int | None = None
 
     @classmethod
-    def of(cls, given: Mapping[str, Any]) -> "Options":
-        known = [option.name for option in fields(cls)]
+    def of(cls, given: Mapping[str, Any], *others: str) -> "Options":
+        known = [*(option.name for option in fields(cls)), *others]
         for name in given.keys() - known:
             near = difflib.get_close_matches(name, known, n=1)
             advice = f"Did you mean {near[0]}?" if near else f"They are: {', '.join(known)}."
@@ -66,19 +68,21 @@ def exercise_from(
         raise ValueError(f"max_launches must be 1 or more, got {options.max_launches!r}")
 
     last_line = f"{name}({{call}})" if name else _check_again(fn, reference, options)
+    names = arguments.names(fn, reference)
+    find = partial(_tensors, arguments, names, leaves)
     sizes = _sizes(options.sizes, leaves)
     default_is_gpu = torch.get_default_device().type == "cuda"
     return Exercise(
         name or _name_of(fn, "the launcher"),
-        arguments.names(fn, reference),
+        names,
         partial(arguments.call, reference),
         cases,
         call=partial(_on_the_inputs_device, arguments) if default_is_gpu else arguments.call,
         max_launches=options.max_launches,
         must_be_own_kernel=name is not None,
         allows_torch=bool(options.allows_torch),
-        mutates=_tensors("mutates", options.mutates, arguments, leaves),
-        gradients=_gradients(options.gradients, arguments, leaves),
+        mutates=find("mutates", options.mutates),
+        gradients=_gradients(options.gradients, find, leaves),
         dtypes=_dtypes(options.dtypes),
         example=Example(arguments, _varied(options.vary), sizes, name is None, last_line),
     )
@@ -133,29 +137,33 @@ def _is_count(value: Any) -> bool:
     return type(value) is int and value > 0
 
 
-def _tensors(option: str, which: Any, arguments: Arguments, leaves: list[Any]) -> tuple[int, ...]:
+def _tensors(
+    arguments: Arguments, names: Sequence[str], leaves: list[Any], option: str, which: Any
+) -> tuple[int, ...]:
+    """The places among the leaves of the tensors in the arguments that an option lists."""
+    places: dict[Any, list[int]] = {name: [i] for i, name in enumerate(names)}
+    count = len(arguments.args)
+    places |= {key: arguments.positions(key) for key in (*range(-count, count), *arguments.kwargs)}
     found: list[int] = []
     for argument in _listed(which):
-        is_known = argument in arguments.kwargs or type(argument) is int
-        try:
-            positions = arguments.positions(argument) if is_known else []
-        except IndexError:
-            positions = []
+        positions = places.get(argument, []) if type(argument) in (int, str) else []
         if not (tensors := [i for i in positions if isinstance(leaves[i], Tensor)]):
             raise ValueError(
-                f"{option} must give the position or the keyword of a tensor, got {argument!r}"
+                f"{option} must give the position or the name of a tensor, got {argument!r}"
             )
         found += tensors
     return tuple(dict.fromkeys(found))
 
 
-def _gradients(which: Any, arguments: Arguments, leaves: list[Any]) -> tuple[int, ...]:
+def _gradients(
+    which: Any, find: Callable[..., tuple[int, ...]], leaves: list[Any]
+) -> tuple[int, ...]:
     if which is False:
         return ()
     floats = tuple(
         i for i, x in enumerate(leaves) if isinstance(x, Tensor) and x.is_floating_point()
     )
-    wanted = floats if which is True else _tensors("gradients", which, arguments, leaves)
+    wanted = floats if which is True else find("gradients", which)
     if not floats or not set(wanted) <= set(floats):
         raise ValueError("gradients needs floating-point tensors")
     return wanted
@@ -198,8 +206,13 @@ def _check_again(fn: Any, reference: Any, options: Options) -> str:
     """Many faults show only to the checker, so a snippet ends by asking it about that one input."""
     values = {name: getattr(options, name) for name in _REPEATED}
     given = "".join(f", {n}={v!r}" for n, v in values.items() if v is not getattr(Options, n))
-    is_torchs = (getattr(reference, "__module__", None) or "torch").startswith("torch")
-    functions = (
-        f"{_name_of(fn, 'fn')}, {'reference' if is_torchs else _name_of(reference, 'reference')}"
-    )
+    functions = f"{_in_a_snippet(fn, 'fn')}, {_in_a_snippet(reference, 'reference')}"
     return f"ft.testing.check({functions}, {{inputs}}{given}, vary=())"
+
+
+def _in_a_snippet(function: Any, otherwise: str) -> str:
+    name = _name_of(function, otherwise)
+    homes = {"torch": torch, "torch.nn.functional": F, "ft.reference": package_reference}
+    found = (f"{path}.{name}" for path, home in homes.items() if vars(home).get(name) is function)
+    is_an_op = (getattr(function, "__module__", None) or "").startswith("ffn_tutorial._ops")
+    return next(found, f"ft.{name}" if is_an_op else name)

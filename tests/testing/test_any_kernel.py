@@ -20,24 +20,25 @@ def test_right_kernels_pass_and_are_told_what_was_not_checked(verdict, source):
     assert ("Not checked: a real GPU" in str(report)) != torch.cuda.is_available()
 
 
+GRID, BLOCK = 'triton.cdiv(n, meta["BLOCK"])', "triton.next_power_of_2(n)"
 HIDDEN_BY_THE_EXAMPLE = {
     "no mask": (SCALE, "i * step, i < n)", "i * step)", "load-out-of-bounds"),
     "second block": (SCALE, "tl.program_id(0) * BLOCK + ", "", "write-conflict"),
-    "grid rounds down": (SCALE, 'triton.cdiv(n, meta["BLOCK"])', "max(n // 128, 1)", "output-not-written"),
-    "grid is capped": (SCALE, '(triton.cdiv(n, meta["BLOCK"]),)', "(min(triton.cdiv(n, 128), 200),)", "output-not-written"),
+    "grid rounds down": (SCALE, GRID, "max(n // 128, 1)", "output-not-written"),
+    "grid is capped": (SCALE, GRID, f"min({GRID}, 200)", "output-not-written"),
     "stride": (SCALE, "i * step", "i", "stride-ignored"),
     "row stride": (SOFTMAX, "row * row_step + cols * col_step", "row * n + cols", "stride-ignored"),
     "no maximum": (SOFTMAX, "v - tl.max(v, 0)", "v", "overflow"),
     "no other": (SOFTMAX, ', -float("inf"))', ")", "wrong-other"),
     "nearly neutral": (SOFTMAX, '-float("inf")', "-100.0", "wrong-other"),
-    "fixed block": (SOFTMAX, "triton.next_power_of_2(n)", "min(triton.next_power_of_2(n), 8192)", "output-not-written"),
-    "warps": (SOFTMAX, "power_of_2(n))", "power_of_2(n), num_warps=min(max(n // 256, 1), 4))", "bad-num-warps"),
+    "fixed block": (SOFTMAX, BLOCK, f"min({BLOCK}, 8192)", "output-not-written"),
+    "warps": (SOFTMAX, BLOCK, BLOCK + ", num_warps=min(max(n // 256, 1), 4)", "bad-num-warps"),
     "last turn only": (MATMUL, "total += ", "total = ", "accumulator-overwritten"),
     "second group": (MATMUL, "(top + place % height)", "(place % height)", "write-conflict"),
     "undefined lanes": (MATMUL, "(cols < N), 0.0)", "(cols < N))", "undefined-lanes"),
     "no device": (MATMUL, "a.new_empty(M, N)", "torch.empty(M, N, dtype=a.dtype)", "wrong-device"),
     "half atomics": (TOTAL, "dtype=torch.float32", "dtype=x.dtype", "half-precision-arithmetic"),
-}  # fmt: skip
+}
 
 
 @pytest.mark.parametrize("name", HIDDEN_BY_THE_EXAMPLE)
@@ -57,7 +58,7 @@ def test_a_fault_that_the_example_hides_is_found_and_its_snippet_shows_it_again(
 def test_the_failure_is_shrunk(verdict):
     big = (torch.randn(150, 200).half(), torch.randn(200, 90).half())
     report = verdict(MATMUL, "total += ", "total = ", inputs=big)
-    assert "a: fp16 (3, 33); b: fp16 (33, 7)" in str(report)
+    assert "a: fp16 (5, 33); b: fp16 (33, 3)" in str(report)
 
 
 def test_an_example_too_large_to_interpret_is_stood_in_for(verdict):
@@ -66,6 +67,12 @@ def test_an_example_too_large_to_interpret_is_stood_in_for(verdict):
     report = verdict(SCALE, inputs=(torch.randn(2**24 + 1),))
     assert report.passed and "your example itself, which is too large" in str(report)
     assert verdict(SCALE, inputs=(torch.randn(2**24 + 1),), vary=()).cause == "too-large"
+
+
+@pytest.mark.parametrize("body", ["tl.store(out, 0.0)", "tl.load(x + n); n += 1", "v += 1"])
+def test_an_endless_loop_fails_with_its_line(verdict, body):
+    report = verdict(SCALE, "    tl.store(", f"    while n > 0: {body}\n    tl.store(")
+    assert (report.status, report.cause) == ("failed", "timeout") and body in str(report)
 
 
 # Refusals
@@ -96,7 +103,12 @@ def test_what_the_reference_refuses_is_dropped(verdict):
     def even_only(x):
         return x.view(-1, 2).flatten() * 2.0
 
-    report = verdict(SCALE, "out + i, v * factor, i < n", "out + i, v * factor, i < n // 2 * 2", reference=even_only)  # fmt: skip
+    report = verdict(
+        SCALE,
+        "out + i, v * factor, i < n",
+        "out + i, v * factor, i < n // 2 * 2",
+        reference=even_only,
+    )
     assert report.passed and "refused" not in str(report), str(report)
 
 
@@ -170,17 +182,23 @@ ADD = "tl.atomic_add(out, part)"
         ("tl.store(out, tl.load(out) + part)", "write-conflict"),
         ("tl.store(out, tl.load(out) + part)\n    tl.atomic_add(lock, 1)", "write-conflict"),
         ("tl.store(out, 0.0, tl.program_id(0) == 0)\n    " + ADD, "race"),
-        ("tl.store(lock, 1, tl.program_id(0) == 0)\n    tl.atomic_add(out, part * tl.load(lock))", "race"),
+        (
+            "tl.store(lock, 1, tl.program_id(0) == 0)\n    tl.atomic_add(out, part * tl.load(lock))",
+            "race",
+        ),
     ],
     ids=["lock", "equal values", "no lock", "a counter is no lock", "zeroed late", "read early"],
-)  # fmt: skip
+)
 def test_races(verdict, update, cause):
     report = verdict(TOTAL, ADD, update, vary=["sizes"])
     assert report.cause == cause and report.passed == (cause is None), str(report)
 
 
 def test_state_that_is_kept_between_calls(verdict):
-    kept = ("out = torch.zeros((), dtype=torch.float32, device=x.device)", "out = OUT.setdefault(0, x.new_zeros(()))")  # fmt: skip
+    kept = (
+        "out = torch.zeros((), dtype=torch.float32, device=x.device)",
+        "out = OUT.setdefault(0, x.new_zeros(()))",
+    )
     assert verdict(TOTAL, *kept, "def fn", "OUT = {}\ndef fn").cause == "second-call-fails"
 
 
@@ -241,7 +259,7 @@ IN_PLACE = (
 @pytest.mark.parametrize("reference", [lambda x: x.mul_(2), lambda x: x * 2], ids=["in", "out"])
 def test_work_in_place(verdict, returns, reference):
     change = (*IN_PLACE, "return out", f"return {returns}")
-    options = {"reference": reference, "mutates": [0], "vary": ["strides"]}
+    options = {"reference": reference, "mutates": ["x"], "vary": ["strides"]}
     assert verdict(SCALE, *change, **options).passed
     assert verdict(SCALE, *change, "v * factor", "v + factor", **options).status == "failed"
 
@@ -296,9 +314,15 @@ def test_assert_correct(tmp_path, capsys):
     assert ft.testing.assert_correct(made["fn"], made["reference"], made["inputs"], vary=()) is None
     with pytest.raises(AssertionError, match=r"(?s)FAILED fn.*To reproduce"):
         ft.testing.assert_correct(made["fn"], torch.neg, made["inputs"])
-    with pytest.raises(AssertionError, match="NOT CHECKED.*reference raised"):
+    with pytest.raises(AssertionError, match=r"NOT CHECKED.*reference raised"):
         ft.testing.assert_correct(made["fn"], torch.det, made["inputs"])
     assert not capsys.readouterr().out
+
+
+def test_a_kernel_in_place_of_its_launcher_is_refused(tmp_path):
+    made = build(tmp_path, SCALE)
+    with pytest.raises(TypeError, match="must be the launcher"):
+        ft.testing.check(made["kernel"], made["reference"], made["inputs"])
 
 
 X = torch.ones(4)
@@ -314,8 +338,8 @@ X = torch.ones(4)
         ((X,), {"kwargs": [1]}, "must be a dict"),
         ((X,), {"cases": [(X, X)]}, "cases[0] must have the same arguments"),
         ((X,), {"cases": (X,)}, "cases[0] must be a tuple"),
-        ((X,), {"mutates": [1]}, "position or the keyword of a tensor"),
-        ((X, 2), {"mutates": [1]}, "position or the keyword of a tensor"),
+        ((X,), {"mutates": [1]}, "position or the name of a tensor"),
+        ((X, 2), {"mutates": [1]}, "position or the name of a tensor"),
         ((X.long(),), {"gradients": True}, "floating-point"),
         ((X,), {"sizes": {5: [1]}}, "one of the example's [4]"),
         ((X,), {"sizes": [0]}, "1 or more"),

@@ -33,7 +33,8 @@ def fn(x, weight, eps):
     return out
 """
 IDLE = "idle[(1,)](x, out)"
-COPY = "got, out = out, torch.empty_like(out); copy[(triton.cdiv(x.numel(), 1024),)](got, out, x.numel())"
+COPY = """got, out, n = out, torch.empty_like(out), x.numel()
+    copy[(triton.cdiv(n, 1024),)](got, out, n)"""
 
 
 @pytest.fixture
@@ -80,18 +81,33 @@ def test_an_answer_that_prints_without_end_or_moves_the_default_device_harms_not
     ("change", "cause"),
     [
         (("(top + place % height)", "(place % height)", "GROUP=4", "GROUP=16"), "write-conflict"),
-        (("left = tl.load(a + rows * am + k[None, :] * ak", "left = tl.load(a + rows * am + (k[None, :] - start) * ak + start", "T=32", "T=64"), "stride-ignored"),
+        (
+            ("k[None, :] * ak", "(k[None, :] - start) * ak + start", "T=32", "T=64"),
+            "stride-ignored",
+        ),
         (("(cols < N), 0.0)", "(cols < N))"), "undefined-lanes"),
         (("GROUP=4", "GROUP=4, num_warps=128"), "bad-num-warps"),
         (("GROUP=4", "GROUP=4, num_wraps=4"), "wrong-arguments"),
-        (("c + rows * N + cols, total,", "c + rows * N + cols, total.to(tl.float16) if c.dtype.element_ty != tl.float32 else total,"), "rounded-to-half"),
-        (("c = a.new_empty(M, N)", "c = KEPT.setdefault((M, N, a.dtype), a.new_empty(M, N))", "def fn", "KEPT = {}\ndef fn"), "output-reused"),
+        (
+            (
+                "a.new_empty(M, N)",
+                "KEPT.setdefault((M, N, a.dtype), a.new_empty(M, N))",
+                "def fn",
+                "KEPT = {}\ndef fn",
+            ),
+            "output-reused",
+        ),
     ],
-    ids=["group", "stride in a later turn", "other", "warps", "keyword", "bf16 via fp16", "reused"],
-)  # fmt: skip
+    ids=["group", "stride in a later turn", "other", "warps", "keyword", "reused"],
+)
 def test_faults_beyond_the_listed_cases(check, change, cause):
     report = check("matmul", MATMUL, *change)
     assert (report.status, report.cause) == ("failed", cause), str(report)
+
+
+def test_bf16_may_not_pass_through_fp16(check):
+    cast = "total.to(tl.float16) if c.dtype.element_ty != tl.float32 else total,"
+    assert check("flat_matmul", MATMUL, "total,", cast).cause == "rounded-to-half"
 
 
 def test_half_precision_is_refused_where_fp32_was_asked_for(check):
@@ -121,7 +137,8 @@ def test_the_trials_that_passed_can_be_run_again_elsewhere(tmp_path):
 
 
 def test_a_custom_ops_body_is_watched_too(tmp_path):
-    wrapped = 'fn = torch.library.custom_op("tests::softmax", fn, mutates_args=(), schema="(Tensor x) -> Tensor")\ndef reference'
+    options = 'mutates_args=(), schema="(Tensor x) -> Tensor"'
+    wrapped = f'fn = torch.library.custom_op("tests::softmax", fn, {options})\ndef reference'
     made = build(tmp_path, SOFTMAX, "def reference", wrapped, "device=x.device", 'device="cuda"')
     report = ft.testing.check(made["fn"], made["reference"], made["inputs"], vary=())
     assert report.passed, str(report)

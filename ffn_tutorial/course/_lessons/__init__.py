@@ -20,7 +20,9 @@ def exercises_by_lesson() -> dict[str, list[Exercise]]:
 
 def find_exercise(name: str) -> Exercise:
     if not isinstance(name, str):
-        raise TypeError(f"name must be the exercise's name as a string, got {type(name).__name__}")
+        raise TypeError(
+            f"name must be the exercise's name as a string, or an Exercise, got {type(name).__name__}"
+        )
     known = {e.name: e for lesson in exercises_by_lesson().values() for e in lesson}
     if name not in known:
         near = difflib.get_close_matches(name, known, n=4, cutoff=0.5)

@@ -112,7 +112,7 @@ def list_gaps(examiner: Examiner, family: ExampleFamily | None) -> Iterator[str]
     if overwritten := next(filter(None, (a.find_changed_input() for a in attempts)), None):
         yield f"whether it matters that the backward pass overwrites `{overwritten}`."
     if not exercise.gradients:
-        yield "gradients. Pass gradients=True to compare them."
+        yield "gradients." + " Pass gradients=True to compare them." * examiner.may_refuse
     if unvaried := list(_unvaried(examiner, family)):
         yield f"other {', other '.join(unvaried)}."
 

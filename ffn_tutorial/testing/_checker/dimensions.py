@@ -15,7 +15,7 @@ from .spec import Example, Exercise
 from .tensor_source import corner_of, tensor_source, view_source
 from .trials import ORDINARY, Sizes, Style, Trial
 
-_SMALL = (3, 5, 7, 9, 11, 13)  # odd and unlike, so that no size can stand in for another
+_SMALL = 3  # and 5, 7 and so on: odd and unlike, so that no size can stand in for another
 _MOST_STEPS = 6
 _NOT_A_SIZE = re.compile(r"^dims?$|axis|seed|block|tile|warps|stages|chunk|group", re.IGNORECASE)
 
@@ -132,7 +132,8 @@ class ExampleFamily:
         return True
 
     def _find_dimensions(self) -> None:
-        small = {name: _SMALL[i % len(_SMALL)] for i, name in enumerate(self.names.values())}
+        # In the example's own order of size, since one may have to stay below another.
+        small = {name: _SMALL + 2 * sorted(self.names).index(n) for n, name in self.names.items()}
         self._dimensions = {name: _Dimension(size) for size, name in self.names.items()}
         # Asking twice rules out luck, such as a size of 1 that broadcasts.
         if self._accepts(small) and self._accepts({name: n + 4 for name, n in small.items()}):

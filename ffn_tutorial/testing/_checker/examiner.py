@@ -144,6 +144,11 @@ class Examiner:
             raise BadReference(
                 "The reference returns nothing. If it works in place, say where, as in mutates=[0]."
             )
+        dtypes, count = self.exercise.dtypes, attempt.tolerance.first_gradient
+        if dtypes and len(dtypes) != count:
+            raise BadReference(
+                f"dtypes has {len(dtypes)} entries, and there must be {count}: one an output."
+            )
 
     def _wherever_it_runs(self, attempt: Attempt) -> Attempt:
         """A launcher may insist that `x.device` is a GPU. Others compare it with the CPU."""

@@ -1,6 +1,7 @@
 """Which inputs are tried, and in what order: what is likeliest to matter comes first."""
 
 from dataclasses import replace
+from typing import Any
 
 import torch
 
@@ -141,7 +142,8 @@ def _start(examiner: Examiner, family: ExampleFamily) -> tuple[Sizes, Attempt] |
 def _try_values(grower: Grower, floats: list[int], dtype: torch.dtype | None) -> None:
     names = grower.examiner.exercise.parameters
     # Far from 1, a gradient that comes from rounded results can be all rounding error.
-    setting = {"gradients": (dtype or grower.base.dtype) not in HALVES, "any_dtype": bool(dtype)}
+    is_half = (dtype or grower.base.dtype) in HALVES
+    setting: dict[str, Any] = {"gradients": not is_half, "any_dtype": bool(dtype)}
     for values, count in {"large": 4}.items() if dtype else _VALUES.items():
         for i in floats[:count]:
             style = Style(dtype, values={i: values})

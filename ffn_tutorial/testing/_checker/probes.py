@@ -149,7 +149,7 @@ def _is_right_and_not_trivially(attempt: Attempt, args: list[Any]) -> bool:
 
 def input_misused(attempt: Attempt) -> Finding | None:
     """Right once one of the lesser inputs, such as a bias or a weight, has no effect."""
-    cures = {}
+    cures: dict[str, str] = {}
     for place, (name, x) in enumerate(zip(attempt.exercise.parameters, attempt.args, strict=False)):
         for word, value in (
             (("0", 0.0), ("1", 1.0)) if place and (is_real(x) or type(x) is float) else ()

@@ -9,6 +9,7 @@ import numpy as np
 from .trace import Access, Launch
 
 _KINDS = ("load", "store", "atomic")
+_FP32_SUM = 1e-6  # its error, over the largest value of a block
 _MOST_PAIRS = 20_000  # a lock makes many that are ordered, and a race shows among the first
 
 
@@ -26,6 +27,7 @@ class _Lanes(NamedTuple):
     program: np.ndarray
     kind: np.ndarray
     value: np.ndarray
+    slack: np.ndarray  # how far another value may be, and still be the same one rounded otherwise
 
 
 def find_conflicts(launch: Launch) -> dict[str, Conflict]:
@@ -61,11 +63,11 @@ def _lanes_of(launch: Launch) -> _Lanes | None:
             continue
         live = access.active & ~access.outside
         addresses = access.addresses[live]
-        values = 0 if access.values is None else np.broadcast_to(access.values, live.shape)[live]
+        stored = np.zeros(1) if access.values is None else access.values.astype(np.float64)
+        values = np.broadcast_to(stored, live.shape)[live]
         program = programs.setdefault(access.program, len(programs))
-        parts.append(
-            np.broadcast_arrays(addresses, position, program, _KINDS.index(access.kind), values)
-        )
+        kind, slack = _KINDS.index(access.kind), _slack(values, access.rounding)
+        parts.append(np.broadcast_arrays(addresses, position, program, kind, values, slack))
     if not parts:
         return None
     columns = [np.concatenate(column) for column in zip(*parts, strict=True)]
@@ -73,6 +75,12 @@ def _lanes_of(launch: Launch) -> _Lanes | None:
     repeats = np.diff(columns[0][order]) == 0
     order = order[np.append(repeats, False) | np.append(False, repeats)] if order.size else order
     return _Lanes(*(column[order] for column in columns)) if order.size else None
+
+
+def _slack(values: np.ndarray, rounding: float) -> np.ndarray:
+    """Two programs may add the same terms in another order, before they round."""
+    sizes = np.abs(np.nan_to_num(values, posinf=0, neginf=0))
+    return rounding * sizes + _FP32_SUM * bool(rounding) * sizes.max(initial=0)
 
 
 def _pairs(lanes: _Lanes) -> Iterator[tuple[str, np.ndarray, np.ndarray]]:
@@ -90,7 +98,8 @@ def _pairs(lanes: _Lanes) -> Iterator[tuple[str, np.ndarray, np.ndarray]]:
         return earlier[met], place[met]
 
     def are_equal(earlier: np.ndarray, later: np.ndarray) -> np.ndarray:
-        return np.isclose(lanes.value[earlier], lanes.value[later], 1e-6, 0, equal_nan=True)
+        first, second = lanes.value[earlier], lanes.value[later]
+        return np.isclose(first, second, 0, lanes.slack[later], equal_nan=True)
 
     earlier, later = meetings("store", "store")
     equal = are_equal(earlier, later)

@@ -110,7 +110,7 @@ class Report:
 
         self._shown_in = current_cell()
         print(repr(self), flush=True)
-        if not in_notebook() and whole:
+        if not in_notebook() and whole and self._details():
             print(self._details_text(), flush=True)
         if in_notebook() and self._details():
             show(self._details_text(), {"text/html": self._details_html()})

@@ -27,6 +27,8 @@ _MOST_LANES = 10**8  # about a gigabyte of records
 # Work is counted and not timed, so that every machine tries the same inputs. It is roughly seconds.
 _WORK_OF_AN_ACCESS, _WORK_OF_A_LANE = 1e-4, 3e-8
 _WORK_OF_AN_OPERATION, _WORK_OF_ITS_LANE = 6e-5, 1.5e-8
+_MOST_WORK_BETWEEN_ACCESSES = 5.0
+_STUCK_AFTER = 1000  # accesses
 
 
 class TooManyAccesses(Exception):
@@ -120,6 +122,7 @@ class Access:
     line: SourceLine | None
     site: Site | None
     values: np.ndarray | None  # what a store wrote
+    rounding: float  # the epsilon of their dtype, or 0 for integers
     acquires: bool
     releases: bool
 
@@ -165,7 +168,7 @@ class Tracer:
         """wholes: tensors that a pointer into one part may fairly reach all of. It may grow."""
         self.launches: list[Launch] = []
         self.sees_addresses = False
-        self.work = self._work_before = 0.0
+        self.work = self._work_before = self._work_at_access = 0.0
         self._first_program: tuple[int, ...] = ()
         self._wholes, self._most_work = wholes, most_work
         self._alive: list[Tensor] = []  # so that no address is used twice in one trace
@@ -215,6 +218,10 @@ class Tracer:
 
     def _count_operation(self, lanes: int) -> None:
         self.work += _WORK_OF_AN_OPERATION + lanes * _WORK_OF_ITS_LANE
+        if self.work - self._work_at_access > _MOST_WORK_BETWEEN_ACCESSES:
+            raise TooManyAccesses(
+                "It goes on computing, and stores nothing: is there an endless loop?"
+            )
 
     def _note_arithmetic(self, kind: str) -> None:
         if self.launches and kind not in self.launches[-1].arithmetic:
@@ -267,15 +274,27 @@ class Tracer:
 
     def _count(self, program: tuple[int, ...], lanes: int) -> None:
         self._lanes += lanes
-        if self._lanes > _MOST_LANES:
-            raise TooManyAccesses("It goes on loading and storing: is there an endless loop?")
         self.work += _WORK_OF_AN_ACCESS + lanes * _WORK_OF_A_LANE
-        foreseen = self.work
+        foreseen = self._work_at_access = self.work
         if program == self._first_program:  # the others will do as much
             others = math.prod(self.launches[-1].grid) - 1
             foreseen += others * (self.work - self._work_before)
-        if foreseen > self._most_work:
+        is_over = foreseen > self._most_work
+        if self._lanes > _MOST_LANES or (is_over and _is_stuck(self.launches[-1])):
+            raise TooManyAccesses("It goes on loading and storing: is there an endless loop?")
+        if is_over:
             raise TooMuchWork
+
+
+def _is_stuck(launch: Launch) -> bool:
+    """One program keeps to the same places, or has left its tensors, and waits on no other."""
+    latest = launch.accesses[-_STUCK_AFTER:]
+    if len(latest) < _STUCK_AFTER or latest[0].program != latest[-1].program:
+        return False
+    useful = [access for access in latest if (access.active & ~access.outside).any()]
+    places = {(access.site, access.offsets.flat[0]) for access in useful}
+    is_waiting = any(access.acquires for access in latest)
+    return len(places) <= len({access.site for access in latest}) and not is_waiting
 
 
 def current_line() -> tuple[SourceLine | None, Site | None]:

@@ -1,5 +1,6 @@
 """Lesson 01's exercises."""
 
+import inspect
 from collections.abc import Callable
 from typing import Any
 
@@ -73,15 +74,26 @@ _MASK_MISTAKES = [
     ),
 ]
 
+
+def _with_a_block_if_it_takes_one(launcher: Callable[..., Any], *args: Any) -> Any:
+    """The lesson's launcher does, but the statement does not ask for that."""
+    takes_one = list(inspect.signature(launcher).parameters)[2:3] == ["block"]
+    return launcher(*args[: 2 + takes_one])
+
+
 _SMALL, _FAR = {"n": 5}, {"n": 2**20 + 3}  # more than Triton allows in one block
 _ANY_PAIR = Growth(lambda n: _pair(n, torch.float32), _SMALL, far=_FAR)
 
 ADD_CONSTANT = Exercise(
     "add_constant",
-    ("x", "c"),
-    torch.add,
-    _lengths(lambda n, dtype: (torch.randn(n).to(dtype), n % 7 + 0.5))[:-1],
+    ("x", "c", "block"),
+    lambda x, c, block=None: x + c,
+    [
+        *_lengths(lambda n, dtype: (torch.randn(n).to(dtype), n % 7 + 0.5))[:-1],
+        Case("a small block, given as the third argument", lambda: (torch.randn(10), 0.5, 4)),
+    ],
     _MASK_MISTAKES,
+    call=_with_a_block_if_it_takes_one,
     grows=Growth(lambda n: (torch.randn(n), 1.2345), _SMALL, far=_FAR),
 )
 

@@ -184,7 +184,7 @@ MEAN_SQUARE_MISTAKES = [
     first_block_only(lambda a: writes_one_block_a_row(a) or _computes(_first_block)(a)),
     Mistake(
         "half-precision-accumulator",
-        "The squares are computed or summed in half precision: the same values work in fp32.",
+        "A square, a product or a sum is in half precision: the same values work in fp32.",
         "The largest fp16 number is 65,504. What is the dtype of each value, from load to sum?",
         _right_in_fp32,
     ),

@@ -58,6 +58,10 @@ def _views() -> _Pair:
     return _scores(4, 32)[:, :21], _masked(1, 21)[1].expand(4, 21)
 
 
+def _sliced_mask() -> _Pair:
+    return _scores(4, 21), _masked(4, 40)[1][:, :21]
+
+
 def _left_padded(cols: int, padding: int) -> _Pair:
     """Scores that rise along the row. The second row starts with a run of -inf."""
     mask = torch.zeros(2, cols)
@@ -118,6 +122,7 @@ MASKED_SOFTMAX = Exercise(
         Case("a mask that also holds finite values", lambda: _biased(5, 7)),
         Case("a mask that is finite, and very negative", _lowest_mask),
         Case("a slice of a wider matrix, and one mask row expanded", _views),
+        Case("a mask that is a slice of a wider one", _sliced_mask),
         Case("half precision", lambda: _masked(3, 100, torch.float16)),
         Case("large fp16 scores, and a mask of small fractions", _fine_mask_on_large_scores),
         Case("long rows, one with left padding", lambda: _left_padded(2500, 2100)),
