@@ -400,8 +400,9 @@ def tuned_kernel(
 # ```
 #
 # With no GPU there is nothing to time, so after `setup()` the interpreter runs the first config.
-# The checker makes no search either: it picks `BLOCK_M` and `BLOCK_N` in the tuner's place. In your
-# own work, test every config: the tuner compares their speed and never their results.
+# The tuner compares configs by their speed and never by their results, so each one must be right.
+# The checker tries them all in an answer of your own. In this exercise it picks `BLOCK_M` and
+# `BLOCK_N` in the tuner's place.
 #
 # ### Exercise 4: launch a tuned kernel
 #
@@ -506,7 +507,7 @@ print(x.tolist())
 
 # %% [markdown]
 # If you have a GPU, delete the `restore_value` line and run the cell again to see how many launches
-# there were. The interpreter makes no trials, so it hides this bug.
+# there were. The interpreter makes no trials, so it hides this bug. The checker acts them out.
 #
 # ## The package's version
 #

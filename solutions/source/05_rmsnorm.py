@@ -81,7 +81,8 @@ pictures.diagram("rmsnorm_of_one_row")
 # **A mask stops a lane from touching memory. It does not take the lane out of the arithmetic.**
 # `tl.load(..., mask=..., other=value)` says what masked lanes hold. Choose a value that cannot
 # change the result of the reduction. Without `other=`, Triton promises nothing about them. They
-# often happen to hold 0, so a sum that leaves it out can pass every test, the checker's included.
+# often happen to hold 0, so a sum that leaves it out can pass every test of yours. The checker
+# fills them with garbage, as a GPU may.
 #
 # Here is a whole kernel with a reduction. It finds the largest value of each row, so its masked
 # lanes hold minus infinity, which never wins.

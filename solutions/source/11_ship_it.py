@@ -7,6 +7,7 @@
 # By the end of this lesson you will be able to:
 #
 # - register a kernel as a custom op, and test the registration;
+# - check a kernel that is no exercise of this course;
 # - use it under `torch.compile`;
 # - swap fused kernels into a language model, and show that it still writes the same text;
 # - take a kernel away as one file.
@@ -243,6 +244,43 @@ ft.course.check("register_rmsnorm", register_rmsnorm)
 # what its gradient is.
 #
 # </details>
+#
+# ## Test the values
+#
+# `opcheck` never asks whether the values are right. So far the course's checker has done that for
+# you, and it works on any kernel. Give `ft.testing.check` a launcher, the same formula in PyTorch,
+# and one example of the arguments. From that example it makes other sizes, views, large and tiny
+# values, and half precision.
+#
+# This launcher is `launch_square` with one word left out. It is right on the example.
+
+
+# %%
+def hasty_square(x: Tensor) -> Tensor:
+    out, n = x.new_empty(x.shape), x.numel()
+    square_kernel[(triton.cdiv(n, 1024),)](x, out, n, BLOCK=1024)
+    return out
+
+
+example = torch.linspace(-2, 2, 24, device=DEVICE).view(4, 6)
+print("Right on the example:", torch.equal(hasty_square(example), example * example))
+ft.testing.check(hasty_square, torch.square, (example,))
+
+# %% [markdown]
+# The report ends with a few lines that make the failing input again. Paste them into a cell, and
+# debug on fifteen numbers.
+#
+# In a test suite, use `assert_correct`. It says nothing when all is well, and raises the report as
+# an error when it is not. Here it takes the whole op, and compares its gradients too.
+
+# %%
+ft.testing.assert_correct(square, torch.square, (example,), gradients=True)
+
+# %% [markdown]
+# Two habits make a check stronger. Give each dimension of the example a size of its own, because
+# equal sizes are taken to be one dimension: a `(6, 6)` example would stay square. And when `check`
+# says PASSED, read on: it lists what it did *not* try. `help(ft.testing.check)` has the options,
+# such as the one for a kernel that works in place.
 #
 # ## Under torch.compile
 #
@@ -608,6 +646,7 @@ ft.course.show_source("rmsnorm/op")
 # - A custom op has three parts: the launcher, a fake implementation and a backward pass.
 # - The fake must match the real output in shape, strides, dtype and device. Run `opcheck` on awkward
 #   inputs.
+# - `ft.testing.check` needs only a launcher, its formula in PyTorch, and one example.
 # - `fullgraph=True` proves that there is no graph break.
 # - Take every setting from the model, test the swap on the model, and time the whole model.
 #
@@ -643,5 +682,4 @@ ft.course.show_source("rmsnorm/op")
 #   loop. You have both halves.
 # - **Profile a model of your own**, as in [09 · Measure, then tune](09_measure_then_tune.ipynb), and
 #   fuse the longest run of small launches that you find.
-# - **Check kernels from your own work.** `ft.course.check` takes any launcher for `vector_add`,
-#   `matmul`, `rmsnorm`, `silu_and_mul` or `masked_softmax`.
+# - **Check kernels from your own work**, with `ft.testing.check` and a line of PyTorch for each.
