@@ -62,6 +62,13 @@ def body_under(operator: Any, mode: Any) -> contextlib.AbstractContextManager[An
     )
 
 
+def let_ops_launch_interpreted_kernels() -> None:
+    """PyTorch 2.11's `wrap_triton` refuses them. It is needed only for tracing."""
+    for name in ("torch.library", "torch._library.triton"):
+        if hasattr(module := sys.modules.get(name), "wrap_triton"):
+            module.wrap_triton = lambda kernel: kernel  # type: ignore[union-attr]
+
+
 def read_custom_op(op: Any) -> CustomOp:
     with private_api("PyTorch", "read a custom op"):
         function = op._init_fn

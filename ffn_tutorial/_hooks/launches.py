@@ -1,6 +1,7 @@
 """Seeing Triton launches as they happen, compiled or interpreted."""
 
 import contextlib
+import functools
 import inspect
 from collections.abc import Callable, Iterator
 from typing import Any
@@ -9,10 +10,12 @@ from triton import KernelInterface
 
 from ..kernels.tuning import launch_cache as relaunch
 from .decorators import outermost_decoration
-from .guard import replaced
 
 # Given the kernel's Python function and its arguments by name; wraps the launch.
 Observer = Callable[[Any, dict[str, Any]], contextlib.AbstractContextManager[Any]]
+Launch = Callable[..., Any]
+
+_wrappers: list[Launch] = []
 
 
 def python_function(kernel: Any) -> Any:
@@ -22,25 +25,41 @@ def python_function(kernel: Any) -> Any:
     return kernel
 
 
-@contextlib.contextmanager
-def observe_launches(observer: Observer) -> Iterator[None]:
+@functools.cache
+def _route_launches() -> None:
+    """Once and for good: Python 3.13 goes on calling a `__getitem__` that is replaced too often."""
     original = KernelInterface.__getitem__
 
-    def observed(kernel: Any, grid: Any) -> Callable[..., Any]:
-        def launch(*args: Any, **kwargs: Any) -> Any:
-            function = python_function(kernel)
-            named = dict(zip(inspect.signature(function).parameters, args, strict=False)) | kwargs
-            with observer(function, named):
-                return original(kernel, grid)(*args, **kwargs)
-
+    def routed(kernel: Any, grid: Any) -> Launch:
+        launch = original(kernel, grid)
+        for wrap in _wrappers:
+            launch = functools.partial(wrap, kernel, launch)
         return launch
 
+    KernelInterface.__getitem__ = routed
+
+
+@contextlib.contextmanager
+def _wrapping_launches(wrap: Launch) -> Iterator[None]:
+    """`wrap(kernel, launch, *args, **kwargs)` runs in each launch's place. The latest is outermost."""
+    _route_launches()
     shortcut, relaunch.SHORTCUT = relaunch.SHORTCUT, False
-    KernelInterface.__getitem__ = observed
+    _wrappers.append(wrap)
     try:
         yield
     finally:
-        KernelInterface.__getitem__, relaunch.SHORTCUT = original, shortcut
+        _wrappers.remove(wrap)
+        relaunch.SHORTCUT = shortcut
+
+
+def observe_launches(observer: Observer) -> contextlib.AbstractContextManager[None]:
+    def observed(kernel: Any, launch: Launch, /, *args: Any, **kwargs: Any) -> Any:
+        function = python_function(kernel)
+        named = dict(zip(inspect.signature(function).parameters, args, strict=False)) | kwargs
+        with observer(function, named):
+            return launch(*args, **kwargs)
+
+    return _wrapping_launches(observed)
 
 
 @contextlib.contextmanager
@@ -56,13 +75,10 @@ def launched_kernels() -> Iterator[list[str]]:
         yield names
 
 
-@contextlib.contextmanager
-def leaving_out(is_left_out: Callable[[], bool]) -> Iterator[None]:
+def leaving_out(is_left_out: Callable[[], bool]) -> contextlib.AbstractContextManager[None]:
     """A launch does nothing if `is_left_out()`. Observers that are entered later still see it."""
-    original = KernelInterface.__getitem__
 
-    def unless_left_out(kernel: Any, grid: Any) -> Callable[..., Any]:
-        return (lambda *args, **kwargs: None) if is_left_out() else original(kernel, grid)
+    def unless_left_out(kernel: Any, launch: Launch, /, *args: Any, **kwargs: Any) -> Any:
+        return None if is_left_out() else launch(*args, **kwargs)
 
-    with replaced([(KernelInterface, "__getitem__", unless_left_out)]):
-        yield
+    return _wrapping_launches(unless_left_out)

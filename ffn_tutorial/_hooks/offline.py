@@ -60,7 +60,7 @@ def compile_only(name: str) -> Iterator[list[Any]]:
 
     with private_api("Triton", "compile for a GPU that is absent"):
         triton.runtime.driver.set_active(AbsentGpu(gpu))
-    KNOWN_GPUS[torch.device("cpu")] = gpu
+    KNOWN_GPUS[torch.device("cpu")] = KNOWN_GPUS[torch.device("cuda", 0)] = gpu
     triton.JITFunction.run, checks.CPU_CAN_LAUNCH = run, True
     hip, torch.version.hip = torch.version.hip, "absent" if target.backend == "hip" else None
     try:

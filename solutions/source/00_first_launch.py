@@ -163,7 +163,7 @@ ft.course.pictures.trace(double, torch.arange(12.0))
 # | `NOT ATTEMPTED` | A blank is still there. Did you run the cell after editing it? |
 # | `FAILED` | You get the likely cause, the smallest input that shows it, and a hint. |
 # | `PASSED` | The values are right, no address strays, no programs race, and the kernel compiles. |
-# | `NOT CHECKED` | Rare. The checker cannot tell, as when only a GPU could run your code. It says why. |
+# | `NOT CHECKED` | Rare. The checker cannot tell, and says why: say, only a GPU can run your code. |
 #
 # Any correct solution passes: it need not look like ours. The checker and `trace` run your code in
 # another process, where a bad address cannot hurt the notebook. So check a new kernel before you

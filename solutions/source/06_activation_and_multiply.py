@@ -82,7 +82,8 @@ pictures.diagram("gate_activations")
 #
 # Fill in the kernel, so that `silu_times_up(gate, up)` returns `silu(gate) * up`.
 #
-# - `gate` and `up` are contiguous. They have the same shape, and the same dtype: fp32 or fp16.
+# - `gate` and `up` are contiguous. They have the same shape, with any number of dimensions, and the
+#   same dtype: fp32 or fp16.
 # - The result has that shape and dtype too.
 # - It must be right for gates as far out as ±200.
 #

@@ -551,8 +551,9 @@ ft.course.show_source("matmul/hopper")
 # ### Exercise 4: a matrix times a vector
 #
 # Write `matvec(x, weight)` and its kernel. `x` is `(K,)` and `weight` is `(N, K)`, as `nn.Linear`
-# stores it. Both are contiguous and of one dtype (fp32, fp16 or bf16), with any sizes from 1 up.
-# Return `weight @ x`, of shape `(N,)` and in that dtype, from one launch. Multiply and add in fp32.
+# stores it. Both are contiguous and of one dtype (fp32, fp16 or bf16). `N` is at least 1, and `K`
+# is from 1 to 65,536. Return `weight @ x`, of shape `(N,)` and in that dtype, from one launch.
+# Multiply and add in fp32.
 #
 # You need `*` and lesson 05's `tl.sum(block, axis=...)`. The kernel's parameters are yours to
 # choose.

@@ -122,7 +122,7 @@ def test_half_precision_is_refused_where_fp32_was_asked_for(check):
 
 def test_a_pass_says_what_it_left_out_but_a_lesson_displays_the_verdict_alone(check):
     report = check("stable_softmax", SOFTMAX)
-    assert "Not checked: inputs of more than" in str(report) and not report._details()
+    assert "Not checked: sizes above M = " in str(report) and not report._details()
 
 
 def test_the_trials_that_passed_can_be_run_again_elsewhere(tmp_path):

@@ -44,7 +44,7 @@ def test_related_sizes_keep_their_ratio():
     def reference(x, y):
         return ft.reference.silu_and_mul(x) * y
 
-    assert shapes(made(reference, torch.randn(5, 64), torch.randn(5, 32))) == [(3, 10), (3, 5)]
+    assert shapes(made(reference, torch.randn(5, 64), torch.randn(5, 32))) == [(3, 14), (3, 7)]
 
 
 def test_a_size_that_the_reference_holds_is_not_varied():

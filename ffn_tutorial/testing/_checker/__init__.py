@@ -4,8 +4,8 @@
 
 - What to try: `plans` orders the `trials`, and `growth` sizes them by the blocks that it saw. From a
   caller's example, `dimensions`, `tensor_source` and `indices` make the inputs.
-- Trying it: the `examiner` makes an `attempt` at each. The `sandbox` follows the launcher's tensors,
-  and `trace` every launch and address. `expected` and `tolerance` say which values are right.
+- Trying it: the `examiner` makes a `call` for each. The `sandbox` follows the launcher's tensors,
+  and `trace` every launch and address. An `attempt` compares that with `expected` and `tolerance`.
 - What went wrong: `shrinking` finds a small input that fails too, and `diagnose` names the cause, with
   `errors`, `races`, `authorship` and `explain`.
 - What a pass leaves open: `coverage`.

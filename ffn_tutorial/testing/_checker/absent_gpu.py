@@ -66,12 +66,14 @@ ANSWERS: dict[str, Any] = {
 }
 
 
+def is_fooled(asker: types.FrameType) -> bool:
+    return (asker.f_globals.get("__name__") or "").partition(".")[0] not in _NOT_FOOLED
+
+
 class _CudaWithAStandIn(types.ModuleType):
     def __getattribute__(self, name: str) -> Any:
-        if name in ANSWERS:
-            asker = sys._getframe(1).f_globals.get("__name__") or ""
-            if asker.partition(".")[0] not in _NOT_FOOLED:
-                return ANSWERS[name]
+        if name in ANSWERS and is_fooled(sys._getframe(1)):
+            return ANSWERS[name]
         return super().__getattribute__(name)
 
 

@@ -10,7 +10,6 @@ from .examiner import Examiner
 from .growth import single_turns
 from .report import Finding
 from .reproduce import describe_input
-from .trace import tensors_in
 from .trials import Trial
 
 
@@ -101,8 +100,7 @@ def list_gaps(examiner: Examiner, family: ExampleFamily | None) -> Iterator[str]
         yield f"{untried} of the {configs} autotune configs."
     for access in single_turns(attempts)[:1]:
         yield f"a second turn of the loop round {access.line}"
-    largest = max((x.numel() for a in attempts for x in tensors_in(a.args)), default=0)
-    yield f"inputs of more than {largest:,} elements, where an int32 offset may overflow, and speed."
+    yield f"{_larger_than_tried(examiner)}, where an int32 offset may overflow, and speed."
     if family is None or exercise.example is None:
         return
     yield from (f"{name}, since zeros would have passed for it." for name in _unproven(examiner))
@@ -117,6 +115,12 @@ def list_gaps(examiner: Examiner, family: ExampleFamily | None) -> Iterator[str]
         yield f"other {', other '.join(unvaried)}."
 
 
+def _larger_than_tried(examiner: Examiner) -> str:
+    sized = [trial.sizes for trial, _ in examiner.passed if trial.sizes]
+    limits = [f"{name} = {max(s[name] for s in sized):,}" for name in (sized[0] if sized else ())]
+    return f"sizes above {' and '.join(limits)}" if limits else "larger inputs"
+
+
 def _unvaried(examiner: Examiner, family: ExampleFamily) -> Iterator[str]:
     topics = {trial.topic for trial, _ in (*examiner.passed, *examiner.refused)}
     fixed = family.fixed + [name for name, sizes in family.given.items() if not sizes]
@@ -125,9 +129,12 @@ def _unvaried(examiner: Examiner, family: ExampleFamily) -> Iterator[str]:
         yield f"sizes of {' and '.join(fixed)}"
     if any(1 in x.shape and x.numel() > 1 for x in family.tensors.values()):
         yield "sizes where the example has 1"
+    if any(x.shape.count(n) > 1 for x in family.tensors.values() for n in x.shape if n > 1):
+        yield "shapes where the example's sizes are equal, which were kept equal"
     yield from (topic for topic in ("strides", "values", "dtypes") if topic not in topics)
     parameters = enumerate(examiner.exercise.parameters)
-    if numbers := [f"`{name}`" for i, name in parameters if i not in family.tensors]:
+    varied = {*family.tensors, *(i for trial, _ in examiner.passed for i in trial.style.values)}
+    if numbers := [f"`{name}`" for i, name in parameters if i not in varied]:
         yield f"settings of {', '.join(numbers)}"
 
 

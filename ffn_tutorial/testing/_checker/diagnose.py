@@ -273,6 +273,12 @@ def _memory_fault(attempt: Attempt, guards_intact: bool) -> Finding | None:
     if not guards_intact:
         sentence = "A store is out of bounds: memory next to a tensor was overwritten."
         return Finding("store-out-of-bounds", sentence, mask_hint)
+    if attempt.collision is not None and attempt.collision.first is attempt.collision.second:
+        return Finding(
+            "write-conflict",
+            "Several lanes of one store write the same element, and only one of them counts.",
+            "Can two lanes hold the same offset? To add to one place from many, use tl.atomic_add.",
+        )
     if attempt.collision is not None:
         return Finding(
             "write-conflict",

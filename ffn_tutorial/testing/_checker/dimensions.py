@@ -12,7 +12,7 @@ from torch import Tensor
 from .expected import OnTheCpu, as_given
 from .indices import is_index_like, resized_indices
 from .spec import Example, Exercise
-from .tensor_source import corner_of, tensor_source, view_source
+from .tensor_source import corner_of, other_number, tensor_source, view_source
 from .trials import ORDINARY, Sizes, Style, Trial
 
 _SMALL = 3  # and 5, 7 and so on: odd and unlike, so that no size can stand in for another
@@ -72,6 +72,8 @@ class ExampleFamily:
         for position, name in enumerate(self._exercise.parameters):
             if position in self.tensors:
                 lines += self._tensor_lines(position, name, resized, style)
+            elif position in style.values:
+                lines.append(f"{name} = {other_number(self._args[position])}")
             elif (number := self._tied_number(position, resized)) != self._args[position]:
                 lines.append(f"{name} = {number}")
         return Trial(label, sizes=sizes, style=style, source="\n".join(lines))

@@ -39,10 +39,10 @@ def describe_evidence(attempt: Attempt) -> str:
         )
     if attempt.collision is not None:
         first, second, _ = attempt.collision
-        facts.append(
-            f"Programs {program_of(first)} and {program_of(second)} both store to the same place in "
-            f"`{first.region.name}`."
-        )
+        who = f"Programs {program_of(first)} and {program_of(second)}"
+        if first is second:
+            who = f"Two lanes of program {program_of(first)}"
+        facts.append(f"{who} both store to the same place in `{first.region.name}`.")
     if not attempt.values_are_right:
         wrong, missing = attempt.wrong, attempt.unwritten
         place = tuple(wrong.nonzero()[0].tolist())

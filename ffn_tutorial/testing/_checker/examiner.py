@@ -8,7 +8,8 @@ import torch
 from torch import Tensor
 
 from ..._machine.environment import half_dtype
-from .attempt import Attempt, Setting
+from .attempt import Attempt
+from .call import Setting
 from .diagnose import symptom
 from .errors import INTERPRETER_LIMIT, explain_error
 from .expected import as_given
@@ -37,12 +38,12 @@ class Examiner:
     def __init__(self, device: torch.device, exercise: Exercise, function: Any) -> None:
         self.device, self.exercise, self.function = device, exercise, function
         self.may_refuse = exercise.example is not None and exercise.example.may_refuse
-        self.budget = 8.0 if self.may_refuse else 1.8  # work left for inputs that the checker makes
+        self.budget = 9.0 if self.may_refuse else 1.8  # work left for inputs that the checker makes
         self.most_work = self.budget / 3  # for any one of them
         self.passed: list[tuple[Trial, Attempt]] = []
         self.refused: list[tuple[Trial, str]] = []
         self.too_large: list[Trial] = []
-        self._says_cuda = False
+        self._says_cuda = exercise.example is not None  # as it would on a GPU
 
     def run(self, trial: Trial) -> Attempt | None:
         """None if the trial was left out or refused. Raises `Failure` if it failed."""
@@ -151,13 +152,14 @@ class Examiner:
             )
 
     def _wherever_it_runs(self, attempt: Attempt) -> Attempt:
-        """A launcher may insist that `x.device` is a GPU. Others compare it with the CPU."""
-        is_first = not self.passed and not self._says_cuda and self.device.type == "cpu"
-        if not is_first or attempt.error is None or not is_refusal(attempt.error):
+        """Some launchers need `x.device` to be a GPU, and others compare it with the CPU."""
+        if self.passed or self.device.type != "cpu" or attempt.error is None or attempt.work > 0:
             return attempt
-        again = attempt.again(says_cuda=True)
-        self._says_cuda = again.error is None or len(again.launches) > len(attempt.launches)
-        return again if self._says_cuda else attempt
+        again = attempt.again(says_cuda=not self._says_cuda)
+        if again.error is not None and len(again.launches) <= len(attempt.launches):
+            return attempt
+        self._says_cuda = again.setting.says_cuda
+        return again
 
     def _excuses(self, trial: Trial, error: BaseException) -> bool:
         if trial.case is not None or broke_the_gpu(error):

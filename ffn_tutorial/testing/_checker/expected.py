@@ -118,5 +118,11 @@ def as_given(exercise: Exercise, args: Sequence[Any], mode: OnTheCpu | None = No
 
 
 def same_bits(a: Tensor, b: Tensor) -> bool:
-    a, b = (x.detach().cpu().contiguous().flatten().clone().view(torch.uint8) for x in (a, b))
-    return torch.equal(a, b)
+    def bits(x: Tensor) -> Tensor:
+        return (
+            torch.empty(x.numel(), dtype=x.dtype, device="cpu")
+            .copy_(x.detach().flatten())
+            .view(torch.uint8)
+        )
+
+    return torch.equal(bits(a), bits(b))

@@ -27,12 +27,12 @@ _EXPLANATIONS = (
     probes.infinite_values,
     probes.tiny_values,
     patterns.part_wrong,
-    probes.input_misused,
     probes.negative_values,
     probes.positive_values,
     patterns.not_finite,
     patterns.off_by_line,
     patterns.nearly_right,
+    probes.input_misused,
 )
 _BLAMED_ON_MASK_OR_GRID = ("load-out-of-bounds", "store-out-of-bounds", "output-not-written")
 

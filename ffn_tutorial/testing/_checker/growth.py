@@ -7,7 +7,7 @@ each block, until the kernel answers with more loads and stores.
 import itertools
 import math
 from collections.abc import Iterable, Iterator
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from typing import Any
 
 from torch import Tensor
@@ -19,8 +19,8 @@ from .trace import Access, Site, tensors_in
 from .trials import ORDINARY, Family, Sizes, Style
 
 # That is followed, when a block is sized to fit its row. A wide one is slow to compile.
-_WIDEST_BLOCK = {"cpu": 2**15, "cuda": 2**12}
-_CHEAP = 0.1  # work that is worth spending on a dimension whose block is already outgrown
+_WIDEST_BLOCK = {"cpu": 2**16, "cuda": 2**12}
+_A_GLANCE = 0.03  # of work
 _USUAL_GROUP = 8
 _BETWEEN_POWERS_OF_TWO = (768, 3088)
 _MANY_BLOCKS = (2100, 600, 140, 40)  # the first that fits in memory is used
@@ -56,8 +56,21 @@ def _programs(attempt: Attempt) -> int:
     return sum(math.prod(launch.grid) for launch in attempt.launches)
 
 
+def _turns(attempt: Attempt) -> int:
+    return max((access.turn for access in attempt.accesses), default=0)
+
+
 def _tensors(attempt: Attempt) -> list[Tensor]:
     return list(tensors_in([attempt.args, attempt.outputs]))
+
+
+@dataclass
+class _Reach:
+    """How far a dimension has been stretched."""
+
+    size: int
+    blocks: set[int]  # that were seen on the way
+    has_gradients: bool = True  # the backward pass is the first thing to be given up
 
 
 class Grower:
@@ -67,6 +80,8 @@ class Grower:
         self._setting = replace(base.setting, usual_sizes=usual)
         self.blocks: dict[str, int] = {}  # of each dimension that has one
         self.spread: list[str] = []  # the dimensions that programs share out
+        self.looped: list[str] = []  # the dimensions that a loop runs along
+        self._reached: dict[str, _Reach] = {}
         self._axes: dict[str, list[int]] = {}  # how many axes of each tensor a dimension is
         self._too_large: list[tuple[Sizes, float]] = []
 
@@ -134,31 +149,49 @@ class Grower:
     # Finding the blocks
 
     def stretch(self, dimension: str) -> None:
-        last, last_size = self.base, self.small[dimension]
-        # A number that is the same for two inputs may be a block too, or a limit on the grid.
+        """Until the kernel answers."""
+        # A number that is the same for two inputs may be a block too, or a count of slots.
         steady = _numbers(self.base).items() & _numbers(self.examiner.passed[0][1]).items()
-        size, seen = last_size, blocks_of(self.base) | {n for _, n in steady if n > 8}
-        widest = max(_WIDEST_BLOCK[self.base.device.type], *seen)
-        while larger := [b for b in sorted(seen) if self.size(dimension, 2 * b + 3) > size]:
-            block = larger[0]
-            size = self.size(dimension, 2 * block + 3)
-            factor = (size / last_size) ** max(self._axes.get(dimension) or [1])
-            if block > widest or (dimension in self.blocks and last.work * factor > _CHEAP):
-                return
-            label, refusals = f"a longer {dimension}", len(self.examiner.refused)
-            left_out = len(self.examiner.too_large)
-            attempt = self.run(label, {dimension: size}, dimension)
-            if len(self.examiner.refused) > refusals and block >= 8:  # it may take only round sizes
-                size = self.size(dimension, 4 * block)
-                attempt = self.run(label, {dimension: size}, dimension)
-            if len(self.examiner.too_large) > left_out:
-                return
-            if attempt is not None:
-                self._learn_from(attempt, dimension, size, seen)
-                last, last_size, seen = attempt, size, seen | blocks_of(attempt)
+        seen = blocks_of(self.base) | {n for _, n in steady if n > 8}
+        self._reached[dimension] = _Reach(self.small[dimension], seen)
+        while dimension not in self.blocks and self._step(dimension, self.examiner.most_work / 3):
+            pass
+
+    def stretch_further(self) -> None:
+        """Past the larger blocks too, and to where a launcher takes another path for long rows."""
+        growing = list(self._reached)
+        while growing:  # in turns, so that no dimension takes the whole budget
+            growing = [name for name in growing if self._step(name, self.examiner.most_work / 5)]
+
+    def _step(self, dimension: str, most_work: float) -> bool:
+        """Try the next size that outgrows a block. False if there is no point in going on."""
+        reach = self._reached[dimension]
+        larger = [b for b in reach.blocks if self.size(dimension, 2 * b + 3) > reach.size]
+        block = min(larger, default=0)
+        if not 0 < block <= max(_WIDEST_BLOCK[self.base.device.type], *blocks_of(self.base)):
+            return False
+        label, examiner = f"a longer {dimension}", self.examiner
+        refusals, left_out = len(examiner.refused), len(examiner.too_large)
+        setting: dict[str, Any] = {"most_work": most_work, "gradients": reach.has_gradients}
+        size = self.size(dimension, 2 * block + 3)
+        attempt = self.run(label, {dimension: size}, dimension, **setting)
+        if len(examiner.refused) > refusals and block >= 8:  # it may take only round sizes
+            size = self.size(dimension, 4 * block)
+            attempt = self.run(label, {dimension: size}, dimension, **setting)
+        if len(examiner.too_large) > left_out:
+            del examiner.too_large[left_out:]  # the report gives the largest size that was tried
+            had_gradients, reach.has_gradients = reach.has_gradients, False
+            return had_gradients and bool(examiner.exercise.gradients)
+        reach.size = size
+        if attempt is not None:
+            self._learn_from(attempt, dimension, size, reach.blocks)
+            reach.blocks |= blocks_of(attempt)
+        return True
 
     def _learn_from(self, attempt: Attempt, dimension: str, size: int, seen: set[int]) -> None:
-        self._axes[dimension] = [
+        if _turns(attempt) > _turns(self.base) and dimension not in self.looped:
+            self.looped.append(dimension)
+        self._axes[dimension] = self._axes.get(dimension) or [
             sum(a != b for a, b in zip(before.shape, after.shape, strict=False))
             for before, after in zip(_tensors(self.base), _tensors(attempt), strict=False)
         ]
@@ -189,7 +222,7 @@ class Grower:
         left_out = len(self.examiner.too_large)
         for dimension, steps in itertools.product(self.family.steps, _BETWEEN_POWERS_OF_TWO):
             sizes = {dimension: self.size(dimension, steps)}
-            self.run(f"a longer {dimension}", sizes, dimension, most_work=_CHEAP / 3)
+            self.run(f"a longer {dimension}", sizes, dimension, most_work=_A_GLANCE)
         del self.examiner.too_large[left_out:]
 
     def reach_a_second_group(self) -> None:

@@ -206,7 +206,7 @@ IN_THE_LAUNCHER = [
         on_line=r"(?i)\bgrid\b.*lambda|\[lambda|\bmeta\[",
     ),
     Known(
-        r"must be torch.dtype, not dtype",
+        r"must be torch.dtype, not dtype|invalid combination of arguments - got .*dtype=dtype\b",
         "triton-dtype-in-launcher",
         "PyTorch is given one of Triton's dtypes.",
         "Each library has its own dtypes: tl's are for use inside a kernel.",

@@ -1,5 +1,7 @@
 """Which inputs are tried, and in what order: what is likeliest to matter comes first."""
 
+import contextlib
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -10,9 +12,11 @@ from ..._hooks.liberties import PHASES
 from .attempt import Attempt
 from .dimensions import ExampleFamily
 from .examiner import Examiner
+from .expected import exactly, same_bits
 from .growth import Grower
+from .outcome import on_the_cpu
 from .spec import Example
-from .tensor_source import LAYOUTS
+from .tensor_source import LAYOUTS, other_number
 from .tolerance import HALVES
 from .trace import Site
 from .trials import ORDINARY, LessonFamily, Sizes, Style, Trial, layout_of
@@ -73,6 +77,7 @@ def try_a_lessons_sizes(examiner: Examiner, family: LessonFamily) -> None:
     for case in sorted(looks.values()):
         grower.outgrow("more than one block each way", 0.25, style=Style(like=case))
     grower.reach_a_second_group()
+    grower.stretch_further()
     halves = (i for i in sorted(looks.values()) if cases[i][0].dtype == torch.float16)
     grower.fill_the_blocks(
         Style(like=next((i for i in halves if cases[i][0].is_contiguous()), None))
@@ -96,20 +101,26 @@ def try_variants(examiner: Examiner, family: ExampleFamily, example: Example) ->
     for dimension, sizes in family.given.items():
         for size in sizes:
             grower.run(f"{dimension} = {size}", {dimension: size}, dimension)
-    for dimension, step in family.steps.items():
-        grower.stretch(dimension)
-        grower.run(f"the least {dimension}", {dimension: step}, dimension)
-    try_configs(examiner, grower)
-    for dtype in halves:
-        grower.outgrow("half precision", 0.1, "dtypes", Style(dtype), any_dtype=True)
+    for half in halves:
+        grower.run("half precision", {}, "dtypes", Style(half), any_dtype=True)
     for dtype in (None, *halves[:1]):
         _try_values(grower, floats, dtype)
     _try_views(grower, family, layouts)
+    for position in _numbers_that_matter(grower.base) if "values" in vary else ():
+        name = examiner.exercise.parameters[position]
+        grower.run(f"another {name}", {}, "values", Style(values={position: "other"}))
+    for dimension, step in family.steps.items():
+        grower.run(f"the least {dimension}", {dimension: step}, dimension)
+    for dimension in family.steps:
+        grower.stretch(dimension)
+    try_configs(examiner, grower)
     if family.steps:
-        grower.outgrow("more than one block each way", 0.3)
+        grower.outgrow("more than one block each way", 0.2)
         grower.fill_the_blocks()
-    _try_long_sums(grower, floats)
+        _try_it_all_past_one_block(grower, family, floats, layouts, halves)
+    _try_long_sums(grower, floats, halves)
     _try_the_edges_of_blocks(grower)
+    grower.stretch_further()
     grower.reach_a_second_group()
     grower.try_widths_between()
     grower.outrun_the_grid()
@@ -148,23 +159,52 @@ def _try_values(grower: Grower, floats: list[int], dtype: torch.dtype | None) ->
         for i in floats[:count]:
             style = Style(dtype, values={i: values})
             grower.run(f"{values} values in {names[i]}", {}, "values", style, **setting)
-    for i in floats[:1] if grower.blocks and not dtype else ():  # a running maximum must keep up
-        style = Style(values={i: "large"})
-        grower.outgrow(f"large values in {names[i]}", 0.1, "values", style, **setting)
+
+
+def _numbers_that_matter(base: Attempt) -> Iterator[int]:
+    """The Python floats on which the reference depends. It says nothing about the others."""
+    for position, number in enumerate(base.args):
+        if type(number) is float:
+            args = [*base.args[:position], other_number(number), *base.args[position + 1 :]]
+            with contextlib.suppress(Exception):
+                outcomes = (exactly(base.exercise, x, ()) for x in (base.args, args))
+                before, after = (on_the_cpu(x.parts(["returned", "mutated"])) for x in outcomes)
+                if not all(map(same_bits, before, after)):
+                    yield position
+
+
+def _with_room_for(layout: str, family: ExampleFamily) -> list[int]:
+    return [i for i, x in family.tensors.items() if x.ndim >= LAYOUTS[layout]]
 
 
 def _try_views(grower: Grower, family: ExampleFamily, layouts: list[str]) -> None:
     exercise = grower.examiner.exercise
     for layout in layouts:
-        positions = [i for i, x in family.tensors.items() if x.ndim >= LAYOUTS[layout]]
-        for i in positions:
+        for i in _with_room_for(layout, family):
             label = f"{exercise.parameters[i]} as a {layout} view"
             grower.run(label, {}, "strides", Style(layouts={i: layout}))
-        if positions and grower.blocks:  # past one block, a pointer has to move on by its stride
-            style = Style(layouts=dict.fromkeys(positions, layout))
-            grower.outgrow(f"{layout} views", 0.1, "strides", style)
     if layouts and exercise.gradients:
         grower.run("a view as the incoming gradient", {}, "strides", strided_gradient=True)
+
+
+def _try_it_all_past_one_block(
+    grower: Grower,
+    family: ExampleFamily,
+    floats: list[int],
+    layouts: list[str],
+    halves: Sequence[torch.dtype],
+) -> None:
+    """There a sum is carried on, a running maximum must keep up, and a pointer moves by its stride."""
+    for dtype in halves[:1]:
+        grower.outgrow("half precision", 0.1, "dtypes", Style(dtype), any_dtype=True)
+    for i in floats[:1]:
+        label = f"large values in {grower.examiner.exercise.parameters[i]}"
+        style = Style(values={i: "large"})
+        grower.outgrow(label, 0.1, "values", style, gradients=family.dtype not in HALVES)
+    for layout in layouts:
+        if positions := _with_room_for(layout, family):
+            style = Style(layouts=dict.fromkeys(positions, layout))
+            grower.outgrow(f"{layout} views", 0.1, "strides", style)
 
 
 def _try_the_edges_of_blocks(grower: Grower) -> None:
@@ -174,13 +214,15 @@ def _try_the_edges_of_blocks(grower: Grower) -> None:
             grower.run(f"about one block along {dimension}", sizes, dimension)
 
 
-def _try_long_sums(grower: Grower, floats: list[int]) -> None:
+def _try_long_sums(grower: Grower, floats: list[int], halves: Sequence[torch.dtype]) -> None:
     """Equal terms all round the same way, so a sum that is kept in half precision drifts."""
-    passed = grower.examiner.passed
-    seen = (t for t, a in passed if any(HALF_SUM in launch.arithmetic for launch in a.launches))
-    if floats and (trial := next(seen, None)):
-        dtype = trial.style.dtype
-        style = Style(dtype, values=dict.fromkeys(floats, "equal"))
-        for dimension in sorted(grower.blocks, key=lambda name: name in grower.spread):
-            sizes = {dimension: grower.past(dimension, _LONG_SUM)}
-            grower.run("a long sum of equal values", sizes, "values", style, any_dtype=bool(dtype))
+    dtype = next(iter(halves), None)
+    if not floats or (dtype or grower.base.dtype) not in HALVES:
+        return
+    launches = (launch for _, attempt in grower.examiner.passed for launch in attempt.launches)
+    adds_in_half = any(HALF_SUM in launch.arithmetic for launch in launches)
+    style = Style(dtype, values=dict.fromkeys(floats, "equal"))
+    setting: dict[str, Any] = {"any_dtype": bool(dtype), "gradients": adds_in_half}
+    for dimension in dict.fromkeys(grower.looped + grower.spread * adds_in_half):
+        sizes = {dimension: grower.past(dimension, _LONG_SUM)}
+        grower.run("a long sum of equal values", sizes, "values", style, **setting)

@@ -33,7 +33,8 @@ class _Lanes(NamedTuple):
 def find_conflicts(launch: Launch) -> dict[str, Conflict]:
     """The first unordered pair of each sort.
 
-    "stores": two stores of different values. "equal stores": of the same value.
+    "stores": two stores of different values. "equal stores": two of the same value.
+    "equal lanes": two lanes of one store, with the same value.
     "atomic": a plain store and an atomic. "load": a load, and a store or an atomic.
     """
     lanes = _lanes_of(launch)
@@ -108,8 +109,9 @@ def _pairs(lanes: _Lanes) -> Iterator[tuple[str, np.ndarray, np.ndarray]]:
     # The lanes of one store land in no fixed order either.
     same_store = (np.diff(lanes.access) == 0) & (lanes.kind[1:] == _KINDS.index("store"))
     later = place[1:][same_store & ~new_address[1:]]
-    later = later[~are_equal(later - 1, later)]
-    yield "stores", later - 1, later
+    equal = are_equal(later - 1, later)
+    yield "stores", later[~equal] - 1, later[~equal]
+    yield "equal lanes", later[equal] - 1, later[equal]
     for first, second in (("store", "atomic"), ("atomic", "store")):
         yield "atomic", *meetings(first, second)
     for write in ("store", "atomic"):

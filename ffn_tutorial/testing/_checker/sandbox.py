@@ -1,5 +1,6 @@
 """The tensors that a learner's launcher sees, and what PyTorch does with them."""
 
+import sys
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from typing import Any
@@ -10,6 +11,7 @@ from torch.overrides import TorchFunctionMode
 
 from ..._hooks.custom_ops import body_under, is_custom_operator
 from ..._hooks.overrides import without_overrides
+from .absent_gpu import is_fooled
 from .trace import SourceLine, current_line, tensors_in
 
 _GUARD = 4096  # elements on each side of a tensor
@@ -127,7 +129,7 @@ class Sandbox(TorchFunctionMode):
         if self.device.type == "cpu":  # code written for a GPU runs here unchanged
             if attribute is Tensor.is_cuda:
                 return True
-            if attribute is Tensor.device and self.says_cuda:
+            if attribute is Tensor.device and self.says_cuda and is_fooled(sys._getframe(1)):
                 return torch.device("cuda", 0)
             if name == "cuda":
                 name, func, args, kwargs = "to", Tensor.to, (args[0], self.device), {}

@@ -54,6 +54,11 @@ def view_source(name: str, layout: str, shape: Sequence[int], position: int) -> 
     return f"torch.stack([{name}] * {position + 2}, -1)[..., 0]"
 
 
+def other_number(number: float) -> float:
+    """Of the same sign, and no larger unless it is as small as an eps, which would then hardly show."""
+    return float(f"{number * (1000 if abs(number) < 1e-4 else 0.6):.6g}")
+
+
 def _number(x: float) -> str:
     return f"{x:.3g}" if math.isfinite(x) else f"{'-' * (x < 0)}torch.inf"
 

@@ -93,6 +93,8 @@ class Tolerance:
         generator = torch.Generator().manual_seed(0)
 
         def nudge(x: Any) -> Any:
+            if type(x) is float:  # a kernel gets it in fp32
+                return float(nudge(torch.tensor(x, dtype=torch.float64)))
             if not isinstance(x, Tensor) or not x.is_floating_point():
                 return x
             step = _TF32_EPS if self.tf32 and x.dtype == torch.float32 else 2 * _FP32_EPS

@@ -7,7 +7,7 @@ from typing import Any, Protocol
 import torch
 from torch import Tensor
 
-from .attempt import Setting
+from .call import Setting
 from .spec import Exercise, Growth
 
 Sizes = Mapping[str, int]

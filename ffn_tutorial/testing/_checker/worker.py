@@ -20,6 +20,7 @@ from typing import Any
 
 import torch
 
+from ..._hooks.custom_ops import let_ops_launch_interpreted_kernels
 from ..._hooks.guard import ApiMoved
 from ..._machine.keeper import kept
 from .absent_gpu import pretend_there_is_a_gpu
@@ -168,6 +169,7 @@ def _prepare() -> torch.device:
         from ..._hooks.interpreter import stand_in_for_gpu
 
         stand_in_for_gpu()
+        let_ops_launch_interpreted_kernels()
     elif torch.cuda.is_available():
         triton.set_allocator(_scratch_memory)  # one that the user set up beforehand does not travel
         return torch.device("cuda")

@@ -128,7 +128,8 @@ def looping_over_two_views(x):
 
 
 def packs_them_first(gate, up, **options):
-    return tiled(torch.cat([gate, up], dim=1), **options)
+    rows = [x.view(-1, x.shape[-1]) for x in (gate, up)]
+    return tiled(torch.cat(rows, dim=1), **options).view(gate.shape)
 
 
 def ignores_its_activation(x, activation):

@@ -74,12 +74,12 @@ def test_least_times(formula, cause):
 
 
 @triton.jit
-def one_tile(a_ptr, b_ptr, c_ptr, M, N, K, index, BLOCK: tl.constexpr):
-    rows = index // tl.cdiv(N, BLOCK) * BLOCK + tl.arange(0, BLOCK)[:, None]
-    cols = index % tl.cdiv(N, BLOCK) * BLOCK + tl.arange(0, BLOCK)[None, :]
-    acc = tl.zeros((BLOCK, BLOCK), tl.float32)
-    for k in range(0, K, BLOCK):
-        across, down = k + tl.arange(0, BLOCK)[None, :], k + tl.arange(0, BLOCK)[:, None]
+def one_tile(a_ptr, b_ptr, c_ptr, M, N, K, index, TALL: tl.constexpr, WIDE: tl.constexpr):
+    rows = index // tl.cdiv(N, WIDE) * TALL + tl.arange(0, TALL)[:, None]
+    cols = index % tl.cdiv(N, WIDE) * WIDE + tl.arange(0, WIDE)[None, :]
+    acc = tl.zeros((TALL, WIDE), tl.float32)
+    for k in range(0, K, 32):
+        across, down = k + tl.arange(0, 32)[None, :], k + tl.arange(0, 32)[:, None]
         a = tl.load(a_ptr + rows * K + across, mask=(rows < M) & (across < K), other=0.0)
         b = tl.load(b_ptr + down * N + cols, mask=(down < K) & (cols < N), other=0.0)
         acc = tl.dot(a, b, acc)
@@ -103,7 +103,7 @@ def persistent_kernel(
     if HOW == "no loop":
         stop = start + 1
     for index in range(start, stop, step):
-        one_tile(a_ptr, b_ptr, c_ptr, M, N, K, index, BLOCK_M)
+        one_tile(a_ptr, b_ptr, c_ptr, M, N, K, index, BLOCK_M, BLOCK_N)
 
 
 @pytest.mark.parametrize(

@@ -4,12 +4,14 @@ import torch
 from torch import Tensor
 
 from ....testing._checker.attempt import Attempt
-from ....testing._checker.spec import Case, Exercise, Mistake
+from ....testing._checker.spec import Case, Exercise, Growth, Mistake
 
 _WHOLE_BLOCKS = [
     Case("a short vector", lambda: (torch.randn(1024),)),
     Case("a longer vector", lambda: (torch.randn(3 * 1024),)),
 ]
+# Here n counts runs of 1024. The far one is more than Triton allows in one block.
+_ANY_MULTIPLE = Growth(lambda n: (torch.randn(1024 * n),), {"n": 1}, far={"n": 1025})
 
 
 def _reversed_within_blocks(attempt: Attempt) -> bool:
@@ -41,7 +43,7 @@ _STRAYS = Mistake(
 )
 
 SQUARE_BLOCKS = Exercise(
-    "square_blocks", ("x",), torch.square, _WHOLE_BLOCKS, [_UNCHANGED, _STRAYS]
+    "square_blocks", ("x",), torch.square, _WHOLE_BLOCKS, [_UNCHANGED, _STRAYS], grows=_ANY_MULTIPLE
 )
 
 REVERSE_VECTOR = Exercise(
@@ -66,9 +68,12 @@ REVERSE_VECTOR = Exercise(
         ),
         _STRAYS,
     ],
+    grows=_ANY_MULTIPLE,
 )
 
-NEGATE_BLOCKS = Exercise("negate_blocks", ("x",), torch.neg, _WHOLE_BLOCKS, [_UNCHANGED, _STRAYS])
+NEGATE_BLOCKS = Exercise(
+    "negate_blocks", ("x",), torch.neg, _WHOLE_BLOCKS, [_UNCHANGED, _STRAYS], grows=_ANY_MULTIPLE
+)
 
 CHAIN_BYTES = Exercise(
     "chain_bytes",

@@ -91,6 +91,8 @@ ADD_CONSTANT = Exercise(
     [
         *_lengths(lambda n, dtype: (torch.randn(n).to(dtype), n % 7 + 0.5))[:-1],
         Case("a small block, given as the third argument", lambda: (torch.randn(10), 0.5, 4)),
+        Case("a negative constant", lambda: (torch.randn(5), -2.7)),
+        Case("a constant of zero", lambda: (torch.randn(5), 0.0)),
     ],
     _MASK_MISTAKES,
     call=_with_a_block_if_it_takes_one,
@@ -110,7 +112,7 @@ VECTOR_MULTIPLY = Exercise(
     "vector_multiply",
     ("x", "y"),
     torch.mul,
-    _lengths(_pair)[:-1],
+    _lengths(_pair),
     _MASK_MISTAKES,
     grows=_ANY_PAIR,
 )

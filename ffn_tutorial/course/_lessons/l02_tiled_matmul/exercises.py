@@ -1,11 +1,16 @@
 """Lesson 02's exercises."""
 
+from collections.abc import Callable
+from dataclasses import replace
+from typing import Any
+
 import torch
 from torch import Tensor
 
 from .... import reference
 from ....testing._checker.attempt import Attempt
 from ....testing._checker.spec import Case, Exercise, Growth, Mistake
+from ..faults import Fault, mistakes_for
 from .mistakes import K_LOOP_MISTAKES, MATMUL_MISTAKES, cancelling_factors
 
 _HALF = torch.float16
@@ -26,6 +31,20 @@ def _runs_into_the_next_row(attempt: Attempt) -> bool:
     return any(active[:3, 5:].any() and not active[3:].all() for active in tiles)
 
 
+def _insisting_on_contiguous(launcher: Callable[[Tensor], Any], x: Tensor) -> Any:
+    out = launcher(x)
+    if isinstance(out, Tensor) and out.shape == x.shape and not out.is_contiguous():
+        raise Fault("output-not-contiguous")
+    return out
+
+
+_COPY_FAULTS = {
+    "output-not-contiguous": (
+        "The result is not contiguous.",
+        "Which strides does empty_like give to the copy of a transposed matrix?",
+    )
+}
+
 TILED_COPY = Exercise(
     "tiled_copy",
     ("x",),
@@ -35,6 +54,8 @@ TILED_COPY = Exercise(
         Case("several tiles, with ragged edges", lambda: (torch.randn(35, 70),)),
         Case("a transposed matrix", lambda: (torch.randn(37, 70).T,)),
         Case("every other column", lambda: (torch.randn(38, 150).half()[:, 1:141:2],)),
+        Case("the first columns of a wider matrix", lambda: (torch.randn(3, 9)[:, :5],)),
+        Case("one row, expanded", lambda: (torch.randn(1, 37).expand(35, 37),)),
     ],
     mistakes=[
         Mistake(
@@ -49,7 +70,9 @@ TILED_COPY = Exercise(
             "Does your mask compare the column indices with N, as well as the rows with M?",
             _runs_into_the_next_row,
         ),
+        *mistakes_for(_COPY_FAULTS),
     ],
+    call=_insisting_on_contiguous,
     grows=Growth(lambda M, N: (torch.randn(M, N),), {"M": 3, "N": 5}),
 )
 
@@ -66,47 +89,43 @@ ONE_TILE_MATMUL = Exercise(
     ],
     mistakes=K_LOOP_MISTAKES,
     has_products=True,
+    grows=Growth(lambda K: _factors(16, 16 * K, 16), {"K": 1}),  # here K counts runs of 16
 )
-
-_SMALL = Case("less than one tile", lambda: _factors(3, 5, 7))
-_VIEWS = Case(
-    "a sliced a and a transposed b",
-    lambda: (torch.randn(18, 80).half()[1:, 3:73:2], torch.randn(21, 35).half().T),
-)
-_RAGGED = Case("several tiles, with ragged edges", lambda: _factors(133, 20, 261))
-_ANY_SIZES = Growth(_factors, {"M": 3, "K": 5, "N": 7})
 
 MATMUL = Exercise(
     "matmul",
     ("a", "b"),
     reference.matmul,
     cases=[
-        _SMALL,
-        _VIEWS,
+        Case("less than one tile", lambda: _factors(3, 5, 7)),
+        Case(
+            "a sliced a and a transposed b",
+            lambda: (torch.randn(18, 80).half()[1:, 3:73:2], torch.randn(21, 35).half().T),
+        ),
         Case(
             "a transposed a and a sliced b",
             lambda: (torch.randn(37, 19).T, torch.randn(37, 60)[:, 2:48:2]),
         ),
         Case("a single row, and a long K", lambda: _factors(1, 275, 32)),
         _CANCELLING,
-        _RAGGED,
+        Case("several tiles, with ragged edges", lambda: _factors(133, 20, 261)),
+        Case(
+            "the first columns of two wider matrices",
+            lambda: (torch.randn(3, 9)[:, :5], torch.randn(5, 12)[:, :7]),
+        ),
+        Case(
+            "an expanded row and an expanded column",
+            lambda: (torch.randn(1, 37).expand(3, 37), torch.randn(37, 1).expand(37, 7)),
+        ),
         Case("large matrices", lambda: _factors(1100, 1030, 777, _HALF), compiled_only=True),
     ],
     mistakes=MATMUL_MISTAKES,
     has_products=True,
-    grows=_ANY_SIZES,
+    # No tile can hold the whole of the far K.
+    grows=Growth(_factors, {"M": 3, "K": 5, "N": 7}, far={"K": 70_000}),
     fp32="sums",
 )
 
-REPAIRED_MATMUL = Exercise(
-    "repaired_matmul",
-    ("a", "b"),
-    reference.matmul,
-    cases=[_SMALL, _VIEWS, _CANCELLING, _RAGGED],
-    mistakes=MATMUL_MISTAKES,
-    has_products=True,
-    grows=_ANY_SIZES,
-    fp32="sums",
-)
+REPAIRED_MATMUL = replace(MATMUL, name="repaired_matmul")
 
 EXERCISES = [TILED_COPY, ONE_TILE_MATMUL, MATMUL, REPAIRED_MATMUL]

@@ -183,6 +183,10 @@ GROUPED_ORDER = Exercise(
         _tiling("groups of one row", 3, 4, 1),
         _tiling("a short last group of several rows", 11, 5, 4),
         _tiling("fewer rows than one group", 3, 7, 4),
+        _tiling("groups of three rows", 5, 3, 3),
+        _tiling("a single column of tiles", 7, 1, 3),
+        _tiling("a single row of tiles", 1, 4, 3),
+        _tiling("tall groups", 23, 2, 10),
     ],
     mistakes=[
         Mistake(

@@ -39,7 +39,9 @@ def _layers(transposed: bool = False) -> list[Case]:
 
 def _any_layer(transposed: bool = False) -> Growth:
     return Growth(
-        lambda M, K, N: _layer(M, K, N, torch.float32, transposed), {"M": 3, "K": 5, "N": 7}
+        lambda M, K, N: _layer(M, K, N, torch.float32, transposed),
+        {"M": 3, "K": 5, "N": 7},
+        far={"K": 70_000},  # more than any tile can hold
     )
 
 
@@ -83,6 +85,8 @@ TANH_GELU = Exercise(
         Case("values around zero", lambda: (torch.linspace(-4, 4, 17),)),
         Case("large values", lambda: (torch.tensor([-1000.0, -100, -12, 12, 100, 1000]),)),
         Case("random values", lambda: (2 * torch.randn(500),)),
+        # A guard against overflow may begin too late.
+        Case("values from -30 to 30", lambda: (torch.linspace(-30, 30, 241),)),
     ],
     mistakes=[
         Mistake(

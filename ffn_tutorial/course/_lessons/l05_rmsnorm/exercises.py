@@ -1,5 +1,7 @@
 """Lesson 05's exercises."""
 
+from dataclasses import replace
+
 import torch
 from torch import Tensor
 
@@ -33,13 +35,23 @@ def _fading_rows() -> Inputs:
     return _with_weight(scales * torch.randn(5, 13), eps=3e-4)
 
 
+def _faint_rows() -> Inputs:
+    """In fp16, this eps is 0, and one over its root is infinite."""
+    scales = torch.tensor([[1.0], [1e-4], [0.0]])
+    return _with_weight((scales * torch.randn(3, 13)).half(), eps=1e-10)
+
+
+def _in_chunks(case: Case, block: int = 32) -> Case:
+    return replace(case, make=lambda: (*case.make(), block))
+
+
 _NARROW = Case("rows that do not fill a block", lambda: _with_weight(_rows(3, 13)))
 _FADING = Case("ever smaller rows, the last all zeros", _fading_rows)
 _LOUD = Case("fp16 values of ±300", lambda: _with_weight(_loud_rows()))
 _LOUDEST = Case("fp16 values in the ten thousands", lambda: _with_weight(_loudest_rows()))
 _VIEW = Case("the first columns of a wider matrix", lambda: _with_weight(_rows(4, 29)[:, :13]))
+_FAINT = Case("a tiny eps, and fp16 rows down to all zeros", _faint_rows)
 _SMALL = {"M": 3, "N": 5}
-_ANY_ROWS = Growth(lambda M, N: _with_weight(_rows(M, N)), _SMALL, {"N": 16384})
 
 ROW_RMS = Exercise(
     "row_rms",
@@ -52,6 +64,7 @@ ROW_RMS = Exercise(
         Case(_LOUDEST.label, lambda: (_loudest_rows(),)),
         Case(_FADING.label, lambda: _fading_rows()[:1]),
         Case("wide rows", lambda: (_rows(2, 3000),)),
+        Case("one row, expanded", lambda: (_rows(1, 13).expand(3, 13),)),
     ],
     mistakes=[*MEAN_SQUARE_MISTAKES, EPS_ADDED],
     grows=Growth(lambda M, N: (_rows(M, N),), _SMALL, {"N": 4096}),
@@ -68,6 +81,7 @@ RMSNORM = Exercise(
         Case("a single column", lambda: _with_weight(_rows(2, 1))),
         _LOUD,
         _LOUDEST,
+        _FAINT,
         Case("many rows that fill their blocks", lambda: _with_weight(_rows(37, 32))),
         Case("a wide row", lambda: _with_weight(_rows(1, 8500))),
         Case(
@@ -77,28 +91,25 @@ RMSNORM = Exercise(
         ),
     ],
     mistakes=RMSNORM_MISTAKES,
-    grows=_ANY_ROWS,
+    grows=Growth(lambda M, N: _with_weight(_rows(M, N)), _SMALL, {"N": 16384}),
 )
 
-RMSNORM_REPAIRED = Exercise(
-    "rmsnorm_repaired",
-    ("x", "weight", "eps"),
-    reference.rmsnorm,
-    cases=[_NARROW, _FADING, _VIEW, _LOUD, _LOUDEST],
-    mistakes=RMSNORM_MISTAKES,
-    grows=_ANY_ROWS,
-)
+RMSNORM_REPAIRED = replace(RMSNORM, name="rmsnorm_repaired")
 
 RMSNORM_IN_CHUNKS = Exercise(
     "rmsnorm_in_chunks",
     ("x", "weight", "eps", "block"),
     lambda x, weight, eps, block: reference.rmsnorm(x, weight, eps),
     cases=[
-        Case(_NARROW.label, lambda: (*_NARROW.make(), 32)),
-        Case(_FADING.label, lambda: (*_FADING.make(), 32)),
+        _in_chunks(_NARROW),
+        _in_chunks(_FADING),
         Case("three chunks and a tail", lambda: (*_with_weight(_rows(3, 109)), 32)),
         Case(_VIEW.label, lambda: (*_with_weight(_rows(3, 150)[:, :109]), 32)),
-        Case(_LOUD.label, lambda: (*_LOUD.make(), 32)),
+        _in_chunks(_LOUD),
+        _in_chunks(_LOUDEST),
+        _in_chunks(_FAINT),
+        Case("chunks of two", lambda: (*_with_weight(_rows(2, 5)), 2)),
+        Case("rows in bf16", lambda: (*_with_weight(_rows(3, 13, torch.bfloat16)), 32)),
         Case("a row too wide for any block", lambda: (*_with_weight(_rows(1, 2**20 + 5)), 8192)),
     ],
     mistakes=RMSNORM_MISTAKES,

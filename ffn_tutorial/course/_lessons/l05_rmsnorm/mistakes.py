@@ -162,6 +162,13 @@ def _mean_square(x: Tensor) -> Tensor:
     return _squares(x) / x.shape[-1]
 
 
+_HALF_PRECISION = Mistake(
+    "half-precision-accumulator",
+    "A square, a product or a sum is in half precision: the same values work in fp32.",
+    "The largest fp16 number is 65,504. What is the dtype of each value, from load to sum?",
+    _right_in_fp32,
+)
+
 MEAN_SQUARE_MISTAKES = [
     Mistake(
         "mean-over-block",
@@ -182,12 +189,7 @@ MEAN_SQUARE_MISTAKES = [
         lambda a: _computes(_ones_in_masked_lanes)(a) or _huge_value_in_masked_lanes(a),
     ),
     first_block_only(lambda a: writes_one_block_a_row(a) or _computes(_first_block)(a)),
-    Mistake(
-        "half-precision-accumulator",
-        "A square, a product or a sum is in half precision: the same values work in fp32.",
-        "The largest fp16 number is 65,504. What is the dtype of each value, from load to sum?",
-        _right_in_fp32,
-    ),
+    _HALF_PRECISION,
 ]
 
 EPS_ADDED = Mistake(
@@ -201,6 +203,7 @@ EPS_ADDED = Mistake(
 )
 
 RMSNORM_MISTAKES = [
+    _HALF_PRECISION,  # first, because an eps that is rounded to zero looks like a missing one
     Mistake(
         "eps-missing",
         "`eps` is missing: a row of zeros is divided by zero, and a tiny row is blown up.",

@@ -40,6 +40,11 @@ def _large_gates() -> Tensor:
     return torch.cat([gate, torch.randn(1, 6)], dim=1)
 
 
+def _every_gate() -> Tensor:
+    """A guard against overflow may begin too late."""
+    return torch.cat([torch.linspace(-200, 200, 101), torch.randn(101)])[None]
+
+
 def _shut_on_large_values() -> Tensor:
     """gate * up is beyond fp16, and the result is not."""
     return torch.tensor([[-200.0, -100, 2, 3, 400, -900, 1, -2]]).half()
@@ -59,6 +64,10 @@ def _pass_the_activation(launcher: Callable[..., Any], input: Tensor, name: str)
     return launcher(input, activation_function(name))
 
 
+def _with_activation(case: Case, name: str) -> Case:
+    return replace(case, make=lambda: (*case.make(), name))
+
+
 def _plug_into_the_package(activation: Any, input: Tensor) -> Tensor:
     from ....kernels.act_and_mul import run_act_and_mul
     from ....kernels.common.activations import activation_function
@@ -72,8 +81,11 @@ _VIEW = Case("the first columns of a wider matrix", lambda: (_view(),))
 _HALF = Case("half precision", lambda: (_input(19, 48, torch.float16),))
 _SHUT = Case("fp16, with shut gates on large values", lambda: (_shut_on_large_values(),))
 _LONG_ROWS = Case("rows of more than a thousand columns", lambda: (_input(2, 1100),))
-_SMALL, _MOST = {"M": 3, "d": 5}, {"d": 16384}
-_ANY_INPUT = Growth(lambda M, d: (_input(M, d),), _SMALL, _MOST)
+_EVERY_GATE = Case("gates from -200 to 200", lambda: (_every_gate(),))
+_WIDEST = Case("the widest row", lambda: (_input(1, 16384),))
+_BF16 = Case("a batch in bf16", lambda: (_input(300, 1536, torch.bfloat16),), compiled_only=True)
+_SMALL = {"M": 3, "d": 5}
+_ANY_INPUT = Growth(lambda M, d: (_input(M, d),), _SMALL, {"d": 16384}, far={"M": 70_000})
 
 SILU_TIMES_UP = Exercise(
     "silu_times_up",
@@ -85,6 +97,9 @@ SILU_TIMES_UP = Exercise(
         Case(_HALF.label, lambda: _apart(_input(19, 48, torch.float16))),
         Case(_SHUT.label, lambda: _apart(_shut_on_large_values())),
         Case("several blocks and a tail", lambda: _apart(_input(3, 1100))),
+        Case(_EVERY_GATE.label, lambda: _apart(_every_gate())),
+        Case("vectors", lambda: _apart(_input(1, 6)[0])),
+        Case("three dimensions", lambda: _apart(_input(6, 5).view(2, 3, 10))),
     ],
     mistakes=[*wiring_mistakes(_separate), wrong_activation(_separate, "SiLU"), EXP_OVERFLOW],
     grows=Growth(lambda M, d: _apart(_input(M, d)), _SMALL),
@@ -102,18 +117,19 @@ SILU_AND_MUL = Exercise(
         _HALF,
         _SHUT,
         _LONG_ROWS,
-        Case("a wide row", lambda: (_input(1, 8500),)),
-        Case("a batch in bf16", lambda: (_input(300, 1536, torch.bfloat16),), compiled_only=True),
+        _EVERY_GATE,
+        _WIDEST,
+        _BF16,
     ],
     mistakes=[wrong_activation(packed, "SiLU"), *PACKED_MISTAKES],
-    grows=replace(_ANY_INPUT, far={"M": 70_000}),
+    grows=_ANY_INPUT,
 )
 
 GEGLU_REPAIRED = Exercise(
     "geglu_repaired",
     ("input",),
     reference.gelu_and_mul,
-    cases=[_NARROW, _VIEW, _HALF, _LONG_ROWS],
+    cases=SILU_AND_MUL.cases,
     mistakes=[WRONG_GELU, wrong_activation(packed, "GELU"), *PACKED_MISTAKES],
     grows=_ANY_INPUT,
 )
@@ -123,10 +139,13 @@ ANY_ACT_AND_MUL = Exercise(
     ("input", "activation"),
     lambda input, name: reference.act_and_mul(input, ACTIVATIONS[name]),
     cases=[
-        Case(_NARROW.label, lambda: (*_NARROW.make(), "relu")),
-        Case(_VIEW.label, lambda: (*_VIEW.make(), "gelu")),
-        Case(_HALF.label, lambda: (*_HALF.make(), "silu")),
-        Case(_LONG_ROWS.label, lambda: (*_LONG_ROWS.make(), "gelu")),
+        _with_activation(_NARROW, "relu"),
+        _with_activation(_VIEW, "gelu"),
+        _with_activation(_HALF, "silu"),
+        _with_activation(_LONG_ROWS, "gelu"),
+        _with_activation(_EVERY_GATE, "silu"),
+        _with_activation(_WIDEST, "relu"),
+        _with_activation(_BF16, "silu"),
     ],
     mistakes=[
         Mistake(
@@ -139,14 +158,14 @@ ANY_ACT_AND_MUL = Exercise(
         *PACKED_MISTAKES,
     ],
     call=_pass_the_activation,
-    grows=Growth(lambda M, d: (_input(M, d), "silu"), _SMALL, _MOST),
+    grows=replace(_ANY_INPUT, make=lambda M, d: (_input(M, d), "silu")),
 )
 
 MISH = Exercise(
     "mish",
     ("input",),
     lambda input: reference.act_and_mul(input, F.mish),
-    cases=[_NARROW, _LARGE_GATES, _HALF],
+    cases=[_NARROW, _LARGE_GATES, _HALF, _EVERY_GATE],
     mistakes=[wrong_activation(packed, "Mish"), EXP_OVERFLOW],
     call=_plug_into_the_package,
     builds_on_package=True,

@@ -29,11 +29,15 @@ _SHAPES: list[tuple[str, Sizes, torch.dtype]] = [
 ]
 
 
+def _in_dtype(args: tuple[Any, ...], dtype: torch.dtype) -> tuple[Any, ...]:
+    return tuple(x.to(dtype) if isinstance(x, Tensor) else x for x in args)
+
+
 def _cases(make: Callable[[int, int, int], tuple[Any, ...]], *awkward: Case) -> list[Case]:
     def case(label: str, sizes: Sizes, dtype: torch.dtype) -> Case:
         return Case(
             label,
-            lambda: tuple(x.to(dtype) if isinstance(x, Tensor) else x for x in make(*sizes)),
+            lambda: _in_dtype(make(*sizes), dtype),
             compiled_only=dtype == torch.bfloat16,
         )
 
@@ -42,7 +46,11 @@ def _cases(make: Callable[[int, int, int], tuple[Any, ...]], *awkward: Case) -> 
 
 
 def _growth(make: Callable[[int, int, int], tuple[Tensor, ...]]) -> Growth:
-    return Growth(lambda M, K, N: tuple(x.half() for x in make(M, K, N)), {"M": 3, "K": 11, "N": 7})
+    return Growth(
+        lambda M, K, N: _in_dtype(make(M, K, N), torch.float16),
+        {"M": 3, "K": 11, "N": 7},
+        far={"K": 70_000},  # more than any tile can hold
+    )
 
 
 def _weight(k: int, n: int) -> Tensor:
@@ -192,6 +200,10 @@ FFN_IN_SEVEN = Exercise(
     builds_on_package=True,
     has_products=True,
     roundings=7,
+    grows=Growth(
+        lambda T, H, width: _in_dtype(_block_inputs(T, H, width), torch.float16),
+        {"T": 3, "H": 11, "width": 7},
+    ),
 )
 
 GATE_WITH_EPILOGUE = Exercise(

@@ -1,5 +1,7 @@
 """Lesson 08's exercises."""
 
+from dataclasses import replace
+
 import torch
 from torch import Tensor
 
@@ -49,6 +51,14 @@ def _lowest_mask() -> _Pair:
     return torch.zeros(2, 5), torch.full((2, 5), -(2.0**40))
 
 
+def _dropped_far_above_kept() -> _Pair:
+    """No finite stand-in for -inf is low enough."""
+    x, mask = torch.zeros(2, 5), torch.zeros(2, 5)
+    x[0], mask[1] = -9999, -(2.0**40)
+    x[:, 1], mask[:, 1] = 9999, -torch.inf
+    return x, mask
+
+
 def _fine_mask_on_large_scores() -> _Pair:
     """Between 1,024 and 2,048, fp16 holds only whole numbers."""
     return torch.full((2, 7), 1500.0).half(), (torch.randint(-3, 4, (2, 7)) / 8).half()
@@ -74,6 +84,13 @@ def _low_after_padding() -> _Pair:
     return torch.full_like(x, -200.0), mask
 
 
+def _with_gaps() -> _Pair:
+    """In chunks of 16, one row keeps nothing of the second, and the other nothing after it."""
+    x, mask = _left_padded(53, 0)
+    mask[0, 16:32] = mask[1, 32:] = -torch.inf
+    return x, mask
+
+
 def _with_empty_row() -> _Pair:
     x, mask = _left_padded(40, 0)
     mask[1] = -torch.inf
@@ -92,7 +109,21 @@ def _large_future_score() -> Tensor:
     return x
 
 
-_SMALL, _MOST = {"M": 3, "N": 5}, {"N": 4096}
+def _future_far_above_past() -> Tensor:
+    x = _lowest_scores(1, 5, 5)
+    return x.tril() - x.triu(1)
+
+
+def _in_chunks(case: Case) -> Case:
+    return replace(case, make=lambda: (*case.make(), 16))
+
+
+_BIASED = Case("a mask that also holds finite values", lambda: _biased(5, 7))
+_VIEWS = Case("a slice of a wider matrix, and one mask row expanded", _views)
+_SLICED_MASK = Case("a mask that is a slice of a wider one", _sliced_mask)
+_FINE_MASK = Case("large fp16 scores, and a mask of small fractions", _fine_mask_on_large_scores)
+_FAR_ABOVE = Case("dropped scores far above the kept ones", _dropped_far_above_kept)
+_SMALL, _MOST, _FAR = {"M": 3, "N": 5}, {"N": 4096}, {"M": 70_000}
 
 STABLE_SOFTMAX = Exercise(
     "stable_softmax",
@@ -107,7 +138,7 @@ STABLE_SOFTMAX = Exercise(
         Case("long rows", lambda: (_scores(2, 1500),)),
     ],
     mistakes=STABLE_MISTAKES,
-    grows=Growth(lambda M, N: (_scores(M, N),), _SMALL, _MOST),
+    grows=Growth(lambda M, N: (_scores(M, N),), _SMALL, _MOST, far=_FAR),
     fp32="all",
 )
 
@@ -119,17 +150,18 @@ MASKED_SOFTMAX = Exercise(
         Case("a different mask for each row", lambda: _masked(3, 5)),
         Case("very large and very negative scores", lambda: (_extreme_scores(), torch.zeros(2, 5))),
         Case("a large score under the mask, and large mask values", _large_masks),
-        Case("a mask that also holds finite values", lambda: _biased(5, 7)),
+        _BIASED,
         Case("a mask that is finite, and very negative", _lowest_mask),
-        Case("a slice of a wider matrix, and one mask row expanded", _views),
-        Case("a mask that is a slice of a wider one", _sliced_mask),
+        _VIEWS,
+        _SLICED_MASK,
         Case("half precision", lambda: _masked(3, 100, torch.float16)),
-        Case("large fp16 scores, and a mask of small fractions", _fine_mask_on_large_scores),
+        _FINE_MASK,
         Case("long rows, one with left padding", lambda: _left_padded(2500, 2100)),
+        _FAR_ABOVE,
         Case("many bf16 rows", lambda: _masked(515, 4096, torch.bfloat16), compiled_only=True),
     ],
     mistakes=MASKED_MISTAKES,
-    grows=Growth(lambda M, N: _masked(M, N), _SMALL, _MOST),
+    grows=Growth(lambda M, N: _masked(M, N), _SMALL, _MOST, far=_FAR),
     fp32="all",
 )
 
@@ -144,6 +176,7 @@ CAUSAL_SOFTMAX = Exercise(
         Case("nothing but very negative scores", lambda: (_lowest_scores(1, 5, 5),)),
         Case("several heads", lambda: (_scores(3, 5, 5),)),
         Case("half precision", lambda: (_scores(2, 19, 19, dtype=torch.float16),)),
+        Case("future scores far above the past ones", lambda: (_future_far_above_past(),)),
     ],
     mistakes=CAUSAL_MISTAKES,
     grows=Growth(lambda heads, N: (_scores(heads, N, N),), {"heads": 2, "N": 5}, _MOST),
@@ -171,10 +204,12 @@ CHUNKED_SOFTMAX = Exercise(
         ),
         Case("a mask that is finite, and very negative", lambda: (*_lowest_mask(), 16)),
         Case("a row with nothing kept", lambda: (*_with_empty_row(), 16)),
+        Case("later chunks with nothing kept", lambda: (*_with_gaps(), 16)),
+        *map(_in_chunks, [_BIASED, _VIEWS, _SLICED_MASK, _FINE_MASK, _FAR_ABOVE]),
         Case("a very wide fp16 row", lambda: (*_wide_row(), 8192)),
     ],
     mistakes=CHUNKED_MISTAKES,
-    grows=Growth(lambda M, N: (*_masked(M, N), 16), _SMALL),
+    grows=Growth(lambda M, N: (*_masked(M, N), 16), _SMALL, far=_FAR | {"N": 2**20 + 3}),
 )
 
 EXERCISES = [STABLE_SOFTMAX, MASKED_SOFTMAX, CAUSAL_SOFTMAX, CHUNKED_SOFTMAX]

@@ -95,6 +95,15 @@ def _dropped_keep_weight(attempt: Attempt) -> bool:
     return bool(has_weight.any()) and _passes_when_lifted(attempt)
 
 
+def _dropped_are_only_lowered(attempt: Attempt) -> bool:
+    """A dropped score wins, and stops winning once all the scores are level."""
+    dropped, x = _mask(attempt).isneginf(), attempt.args[0]
+    if not (attempt.output[dropped] > 0).any() or x.max() - x.min() < 1000:
+        return False
+    level_mask = [] if x.ndim == 3 else [attempt.args[1].where(dropped, 0)]
+    return _passes_with(attempt, torch.zeros_like(x), *level_mask)
+
+
 def _adds_mask_in_half(attempt: Attempt) -> bool:
     def formula(x: Tensor, mask: Tensor) -> Tensor:
         return (x + mask).to(attempt.args[0].dtype).double().softmax(-1)
@@ -221,6 +230,12 @@ _FINITE_FOR_DROPPED = _arithmetic(
     "Which score has a weight of 0 whatever the others are?",
     _dropped_keep_weight,
 )
+_FINITE_PENALTY = _arithmetic(
+    "dropped-score-finite",
+    "A finite number stands in for -inf, so a dropped score far above the kept ones has weight.",
+    "What can you add to a score so that its weight is 0 whatever the others are?",
+    _dropped_are_only_lowered,
+)
 _NOT_NORMALISED = _arithmetic(
     "not-normalised",
     "The weights are never divided by their sum.",
@@ -330,7 +345,7 @@ _FLAT_ROW = _arithmetic(
 )
 
 STABLE_MISTAKES = [_NOT_NORMALISED, _MAX_NOT_SUBTRACTED, _WRONG_OTHER, _HALF_PRECISION]
-_ANY_MASK = [_MASK_IGNORED, _MASK_MULTIPLIED, _MASK_TOO_LATE, _MAX_BEFORE_MASK]
+_ANY_MASK = [_FINITE_PENALTY, _MASK_IGNORED, _MASK_MULTIPLIED, _MASK_TOO_LATE, _MAX_BEFORE_MASK]
 # Padding can turn a row into zeros, which several wrong formulas give too. So it is tried first.
 MASKED_MISTAKES = [
     _WRONG_OTHER, _MASK_IN_HALF, *_ANY_MASK, _MASK_AS_FLAGS, _WRONG_MASK_ROW,

@@ -133,10 +133,12 @@ LEAST_TIME = Exercise(
 # A persistent kernel
 
 
-def _launch_persistent(kernel: Any, a: Tensor, b: Tensor, programs: int) -> Tensor:
+def _launch_persistent(
+    kernel: Any, a: Tensor, b: Tensor, programs: int, block_m: int = 32, block_n: int = 32
+) -> Tensor:
     (M, K), N = a.shape, b.shape[1]
     c = a.new_empty((M, N))
-    kernel[(programs,)](a, b, c, M, N, K, BLOCK_M=32, BLOCK_N=32, BLOCK_K=32)
+    kernel[(programs,)](a, b, c, M, N, K, BLOCK_M=block_m, BLOCK_N=block_n, BLOCK_K=32)
     return c
 
 
@@ -147,6 +149,11 @@ def _product(label: str, m: int, k: int, n: int, programs: int, dtype: torch.dty
     return Case(label, make, compiled_only=dtype == torch.bfloat16)
 
 
+def _with_tile(label: str, block_m: int, block_n: int) -> Case:
+    product = _product(label, 70, 5, 100, 3, torch.float16)
+    return Case(label, lambda: (*product.make(), block_m, block_n))
+
+
 def _one_tile_each(attempt: Attempt) -> bool:
     stores = [access.program for access in attempt.accesses if access.kind == "store"]
     once_each = len(stores) == len(set(stores)) == attempt.args[2]
@@ -155,17 +162,21 @@ def _one_tile_each(attempt: Attempt) -> bool:
 
 def _shares_tiles(attempt: Attempt) -> bool:
     """Programs collide, though one program alone does the job cleanly."""
-    return attempt.collision is not None and attempt.retry(*attempt.args[:2], 1).is_clean
+    a, b, _, *tile = attempt.args
+    return attempt.collision is not None and attempt.retry(a, b, 1, *tile).is_clean
 
 
 PERSISTENT_KERNEL = Exercise(
     "persistent_kernel",
-    ("a", "b", "programs"),
-    lambda a, b, programs: reference.matmul(a, b),
+    ("a", "b", "programs", "BLOCK_M", "BLOCK_N"),
+    lambda a, b, *launch: reference.matmul(a, b),
     cases=[
         _product("six tiles for two programs", 64, 20, 96, 2, torch.float16),
         _product("tiles that do not divide among the programs", 70, 40, 150, 4, torch.float16),
         _product("more programs than tiles", 40, 40, 20, 5, torch.float16),
+        _product("one program for many tiles", 290, 5, 100, 1, torch.float16),
+        _with_tile("tall tiles", 64, 16),
+        _with_tile("wide tiles", 16, 64),
         _product("a large bf16 product", 1100, 300, 900, 37, torch.bfloat16),
     ],
     mistakes=[
@@ -253,7 +264,12 @@ MATVEC = Exercise(
         ),
     ],
     max_launches=1,
-    grows=Growth(lambda N, K: (torch.randn(K), torch.randn(N, K)), {"N": 3, "K": 5}),
+    grows=Growth(
+        lambda N, K: (torch.randn(K), torch.randn(N, K)),
+        {"N": 3, "K": 5},
+        most={"K": 65_536},
+        far={"N": 70_000},
+    ),
     fp32="all",
 )
 

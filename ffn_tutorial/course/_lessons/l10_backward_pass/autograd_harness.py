@@ -26,7 +26,7 @@ FAULTS = {
     ),
     "gradient-dropped": (
         "An input gets None for its gradient, so it would never learn.",
-        "Which inputs are tensors? Only the others may get None.",
+        "Which inputs are tensors? Each must get its gradient, even if the other is frozen.",
     ),
     "saved-a-number": (
         "save_for_backward was given something that is not a tensor.",
@@ -113,6 +113,7 @@ def differentiate(
         raise Fault("gradient-dropped")
     torch.autograd.grad(out.sum(), leaves, retain_graph=True)  # its gradient has strides of 0
     torch.autograd.grad(out, leaves, grad.mT.contiguous().mT, retain_graph=True)
+    _freeze_each_in_turn(function, leaves, eps, grad)
     function(*(2 * leaf for leaf in leaves), 2 * eps + 1)
     try:
         torch.autograd.grad(out, leaves, grad, retain_graph=True)
@@ -120,6 +121,17 @@ def differentiate(
         raise Fault("kept-outside-ctx") from fault
     _change_inputs_and_repeat(out, leaves, grad)
     return out, dx, dw
+
+
+def _freeze_each_in_turn(
+    function: Callable[..., Tensor], leaves: list[Tensor], eps: float, grad: Tensor
+) -> None:
+    for learning in leaves:
+        out = function(*(leaf if leaf is learning else leaf.detach() for leaf in leaves), eps)
+        if out.grad_fn is None:
+            raise Fault("not-in-graph")
+        if torch.autograd.grad(out, learning, grad, allow_unused=True)[0] is None:
+            raise Fault("gradient-dropped")
 
 
 def _change_inputs_and_repeat(out: Tensor, leaves: list[Tensor], grad: Tensor) -> None:

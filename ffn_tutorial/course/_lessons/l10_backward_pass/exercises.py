@@ -51,12 +51,23 @@ def _large_factors_of_a_shut_gate() -> _Three:
     return _hundreds(2, 7), torch.full((2, 7), -6.0).half(), _hundreds(2, 7)
 
 
+def _gates_in_the_hundreds() -> _Three:
+    grad, _, up = _gated(1, 6)
+    return grad, torch.tensor([[-900.0, -500, -300, 300, 500, 900]]), up
+
+
+def _with_a_row_of_zeros() -> tuple[Tensor, Tensor, Tensor, float]:
+    grad, x, weight, eps = _normed(2, 13)
+    x[1] = 0
+    return grad, x, weight, eps
+
+
 def _wiring(m: int, n: int, eps: float) -> tuple[Tensor, Tensor, float, Tensor]:
     grad, x, weight, _ = _normed(m, n)
     return x, weight, eps, grad
 
 
-_SMALL = {"M": 3, "N": 5}
+_SMALL, _MOST, _FAR = {"M": 3, "N": 5}, {"N": 4096}, {"M": 70_000}
 
 SWIGLU_BACKWARD = Exercise(
     "swiglu_backward",
@@ -68,6 +79,9 @@ SWIGLU_BACKWARD = Exercise(
         Case("half precision", lambda: _gated(3, 50, dtype=torch.float16)),
         Case("fp16 factors whose product is too large for fp16", _large_factors_of_a_shut_gate),
         Case("several blocks and a tail", lambda: _gated(7, 333)),
+        Case("gates in the hundreds", _gates_in_the_hundreds),
+        Case("vectors", lambda: _gated(7)),
+        Case("three dimensions", lambda: _gated(2, 3, 5)),
     ],
     mistakes=SWIGLU_MISTAKES,
     grows=Growth(lambda M, N: _gated(M, N), _SMALL),
@@ -86,11 +100,13 @@ RMSNORM_DX = Exercise(
             "every input in the hundreds, in fp16",
             lambda: (_hundreds(2, 24), _hundreds(2, 24), _hundreds(24), 1e-6),
         ),
+        Case("a row of zeros", _with_a_row_of_zeros),
+        Case("small rows, and an eps of zero", lambda: _normed(3, 13, scale=1e-4, eps=0.0)),
         Case("wide rows", lambda: _normed(2, 2500)),
         Case("a batch in bf16", lambda: _normed(300, 4096, torch.bfloat16), compiled_only=True),
     ],
     mistakes=DX_MISTAKES,
-    grows=Growth(lambda M, N: _normed(M, N), _SMALL, most={"N": 4096}, least={"N": 2}),
+    grows=Growth(lambda M, N: _normed(M, N), _SMALL, _MOST, least={"N": 2}, far=_FAR),
     fp32="all",
 )
 
@@ -104,10 +120,12 @@ RMSNORM_DW = Exercise(
         Case("wide rows", lambda: _with_rstd(2, 300)),
         Case("many rows", lambda: _with_rstd(270, 13)),
         Case("in fp16, small gradients between two large ones", _small_shares_between_large),
+        Case("an rstd that x alone does not give", lambda: (*_normed(3, 13)[:2], torch.rand(3))),
+        Case("the widest row", lambda: _with_rstd(1, 4096)),
         Case("a batch in bf16", lambda: _with_rstd(4099, 1024, torch.bfloat16), compiled_only=True),
     ],
     mistakes=DW_MISTAKES,
-    grows=Growth(lambda M, N: _with_rstd(M, N), _SMALL, {"N": 4096}),
+    grows=Growth(lambda M, N: _with_rstd(M, N), _SMALL, _MOST, far=_FAR),
     fp32="sums",
 )
 

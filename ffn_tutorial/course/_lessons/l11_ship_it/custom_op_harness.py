@@ -56,6 +56,10 @@ OP_FAULTS = {
         "The op declares that it changes an input, and it changes none.",
         "mutates_args names the inputs that the op writes to. A new output is not one of them.",
     ),
+    "output-not-contiguous": (
+        "The op's real output is not contiguous, though its fake says that it is.",
+        "The launcher's result is contiguous already. What happens to it afterwards?",
+    ),
     "fake-missing": (
         "The op has no fake implementation, so torch.compile cannot trace it.",
         "An op needs three things: its function, and two that are registered on it afterwards.",
@@ -90,9 +94,10 @@ def _recognising_messages(run: Callable[..., Any]) -> Callable[..., Any]:
 
 
 def _compare_in_two_layouts(fake: Callable[[Tensor], Any], x: Tensor, real: Tensor) -> None:
-    """Give `fake` a contiguous tensor with no data, then a transposed one."""
+    """Give `fake` a tensor with no data that is laid out like `x`, then a transposed one."""
+    like_x = torch.empty_strided(x.shape, x.stride(), dtype=x.dtype, device="meta")
     transposed = torch.empty(x.shape[::-1], dtype=x.dtype, device="meta")
-    for fake_input in (x.to("meta"), transposed.permute(*reversed(range(x.ndim)))):
+    for fake_input in (like_x, transposed.permute(*reversed(range(x.ndim)))):
         _compare(fake(fake_input), real, fake_input)
 
 
@@ -101,7 +106,7 @@ def _compare(fake: Any, real: Tensor, fake_input: Tensor) -> None:
         raise Fault("fake-returns-nothing")
     differences = {
         "fake-wrong-shape": fake.shape != real.shape,
-        "fake-wrong-device": not fake.is_meta,
+        "fake-wrong-device": fake.device != fake_input.device,
         "fake-wrong-dtype": fake.dtype != real.dtype,
         "fake-aliases-input": fake.untyped_storage() is fake_input.untyped_storage(),
         "fake-wrong-strides": not fake.is_contiguous(),
@@ -115,6 +120,7 @@ def try_swiglu_fake(fake: Callable[[Tensor], Tensor], input: Tensor) -> Tensor:
     """The real output, if `fake` describes it truly."""
     real = reference.silu_and_mul(input)
     _compare_in_two_layouts(fake, input, real)
+    _compare(fake(input), real, input)  # the compiler's fake tensors do not say "meta"
     return real
 
 
@@ -139,4 +145,7 @@ def try_rmsnorm_op(
             _compare_in_two_layouts(call, x.to(dtype), real)
         return op
 
-    return differentiate(build, x, weight, eps, grad)
+    out, dx, dw = differentiate(build, x, weight, eps, grad)
+    if not out.is_contiguous():
+        raise Fault("output-not-contiguous")
+    return out, dx, dw

@@ -23,17 +23,28 @@ SWIGLU_FAKE = Exercise(
         Case("half precision", lambda: (torch.randn(3, 10).half(),)),
         Case("a batch of sequences", lambda: (torch.randn(2, 3, 10),)),
         Case("a single vector", lambda: (torch.randn(10),)),
+        Case("bf16", lambda: (torch.randn(3, 8).bfloat16(),)),
+        Case("fp64", lambda: (torch.randn(3, 8).double(),)),
+        Case("four dimensions", lambda: (torch.randn(2, 3, 4, 12),)),
+        Case("sizes of one", lambda: (torch.randn(1, 3, 2),)),
+        Case("no rows", lambda: (torch.randn(0, 10),)),
+        Case("the first columns of a wider matrix", lambda: (torch.randn(3, 16)[:, :10],)),
     ],
     mistakes=mistakes_for(FAKE_FAULTS),
     call=harness(try_swiglu_fake),
     needs_kernel=False,
 )
 
+
+def _transposed_x() -> tuple[Tensor, Tensor, float, Tensor]:
+    return torch.randn(5, 3).T, torch.randn(5), 1e-6, torch.randn(3, 5)
+
+
 REGISTER_RMSNORM = Exercise(
     "register_rmsnorm",
     ("x", "weight", "eps", "grad"),
     both_passes,
-    cases=WIRING_CASES,
+    cases=[*WIRING_CASES, Case("a transposed x", _transposed_x)],
     mistakes=mistakes_for(FAULTS | FAKE_FAULTS | OP_FAULTS),
     call=harness(try_rmsnorm_op),
     needs_kernel=False,
@@ -42,13 +53,15 @@ REGISTER_RMSNORM = Exercise(
 _LAYER = ("x", "norm", "gate_proj", "up_proj", "down_proj", "eps", "input_norm")
 
 
-def _layer(*shape: int, inner: int, scale: float = 3.0, eps: float = 1e-5) -> tuple[Any, ...]:
+def _layer(
+    *shape: int, inner: int, scale: float = 3.0, eps: float = 1e-5, dtype: torch.dtype = torch.half
+) -> tuple[Any, ...]:
     """The values of `_LAYER`, with the weights in nn.Linear's layout."""
     width = shape[-1]
     gate, up = (torch.randn(inner, width) / width**0.5 for _ in range(2))
     down = torch.randn(width, inner) / inner**0.5
     tensors = scale * torch.randn(shape), 0.5 + torch.rand(width), gate, up, down
-    return *(x.half() for x in tensors), eps, (0.5 + torch.rand(width)).half()
+    return *(x.to(dtype) for x in tensors), eps, (0.5 + torch.rand(width)).to(dtype)
 
 
 def _call_with_layer(answer: Callable[..., Tensor], *values: Any) -> Tensor:
@@ -86,6 +99,18 @@ LAYER_FFN = Exercise(
         Case("square weights", lambda: _layer(3, 24, inner=24)),
         Case("small activations", lambda: _layer(3, 24, inner=40, scale=0.003)),
         Case("a batch, and another eps", lambda: _layer(2, 3, 24, inner=40, scale=0.01, eps=3e-4)),
+        Case("a single token", lambda: _layer(24, inner=40)),
+        Case("four dimensions", lambda: _layer(2, 1, 3, 24, inner=40)),
+        Case("a layer that narrows", lambda: _layer(3, 24, inner=16)),
+        Case("a layer in bf16", lambda: _layer(3, 24, inner=40, dtype=torch.bfloat16)),
+        Case(
+            "tiny fp32 activations, and a tiny eps",
+            lambda: _layer(3, 24, inner=40, scale=1e-6, eps=1e-12, dtype=torch.float32),
+        ),
+        Case(
+            "fp32 activations beyond fp16",
+            lambda: _layer(3, 24, inner=40, scale=1e5, dtype=torch.float32),
+        ),
     ],
     mistakes=[
         Mistake(
