@@ -23,6 +23,29 @@ def reference(x):
 inputs = (torch.randn(4, 64),)
 """
 
+ONLINE = """
+@triton.jit
+def kernel(x, out, n, row_step, col_step, BLOCK: tl.constexpr):
+    row, top, total = x + tl.program_id(0) * row_step, -float("inf"), 0.0
+    for start in range(0, n, BLOCK):
+        cols = start + tl.arange(0, BLOCK)
+        v = tl.load(row + cols * col_step, cols < n, -float("inf")).to(tl.float32)
+        raised = tl.maximum(top, tl.max(v, 0))
+        total = total * tl.exp(top - raised) + tl.sum(tl.exp(v - raised), 0)
+        top = raised
+    tl.store(out + tl.program_id(0), top + tl.log(total))
+
+def fn(x):
+    out, (m, n) = x.new_empty(len(x)), x.shape
+    kernel[(m,)](x, out, n, *x.stride(), BLOCK=min(triton.next_power_of_2(n), 65536))
+    return out
+
+def reference(x):
+    return x.logsumexp(-1)
+
+inputs = (torch.randn(4, 64),)
+"""
+
 MATMUL = """
 @triton.jit
 def kernel(a, b, c, M, N, K, am, ak, bk, bn, T: tl.constexpr, GROUP: tl.constexpr):

@@ -165,9 +165,9 @@ ft.course.pictures.trace(double, torch.arange(12.0))
 # | `PASSED` | The values are right, no address strays, no programs race, and the kernel compiles. |
 # | `NOT CHECKED` | Rare. The checker cannot tell, and says why: say, only a GPU can run your code. |
 #
-# Any correct solution passes: it need not look like ours. The checker and `trace` run your code in
-# another process, where a bad address cannot hurt the notebook. So check a new kernel before you
-# call it yourself.
+# Any correct solution passes: it need not look like ours. It must leave its inputs unchanged, and may
+# be off by rounding, but by no more. The checker and `trace` run your code in another process, where
+# a bad address cannot hurt the notebook. So check a new kernel before you call it yourself.
 #
 # Hints are folded: click one to open it. If you are still stuck, the `solutions` folder has every
 # lesson solved. No exercise needs an earlier one to be finished.

@@ -89,8 +89,8 @@ print((rows[:, None] < 3) & (cols[None, :] < 6))
 #
 # ### Exercise 1: copy a matrix, tile by tile
 #
-# Fill in the kernel so that `tiled_copy(x)` returns a contiguous copy of `x`. You are writing
-# `x.contiguous()`.
+# Fill in the kernel so that `tiled_copy(x)` returns a contiguous copy of `x`. It is `x.contiguous()`,
+# except that it always copies.
 #
 # `x` has shape `(M, N)`, for any sizes from 1 up, and any strides. It is fp32 or fp16. A stride's
 # name says which tensor and which dimension it belongs to: `stride_xm` is one step along `M` in `x`.

@@ -238,7 +238,9 @@ ft.course.check("tanh_gelu", tanh_gelu)
 # - All three are contiguous and of one dtype (fp32, fp16 or bf16), with any sizes from 1 up. The
 #   result is `(M, N)`, in that dtype.
 #
-# You may call `product_tile`. The kernel's parameters are yours to choose.
+# You may call `product_tile`. The kernel's parameters are yours to choose. The checker counts only
+# Triton's launches, so `weight.T.contiguous()` would get past it. But that copies the whole weight on
+# every call, and strides can transpose it for nothing.
 
 
 # %%

@@ -5,14 +5,14 @@ import textwrap
 
 import pytest
 import torch
-from small_kernels import EMBEDDING, MATMUL, SCALE, SOFTMAX, TOTAL, build
+from small_kernels import EMBEDDING, MATMUL, ONLINE, SCALE, SOFTMAX, TOTAL, build
 
 import ffn_tutorial as ft
 
 FIRST_LINE = "    n, out = len(x),"
 
 
-@pytest.mark.parametrize("source", [SOFTMAX, MATMUL, SCALE, TOTAL, EMBEDDING], ids=range(5))
+@pytest.mark.parametrize("source", [SOFTMAX, ONLINE, MATMUL, SCALE, TOTAL, EMBEDDING], ids=range(6))
 def test_right_kernels_pass_and_are_told_what_was_not_checked(verdict, source):
     report = verdict(source)
     assert report.passed and type(report) is ft.course.Report, str(report)
@@ -53,6 +53,15 @@ def test_a_fault_that_the_example_hides_is_found_and_its_snippet_shows_it_again(
         assert eval(asking, made | {"ft": ft}).status == "failed"
     else:
         assert cause == "wrong-device"  # the example itself shows it
+
+
+def test_a_loop_that_only_very_long_rows_reach_is_tried(verdict):
+    assert verdict(ONLINE, "total * tl.exp(top - raised)", "total").status == "failed"
+
+
+def test_a_sum_that_is_rounded_on_each_turn_is_found(verdict):
+    rounded = "total = tl.dot(left, right, total).to(left.dtype).to(tl.float32)"
+    assert verdict(MATMUL, "total += tl.dot(left, right)", rounded).status == "failed"
 
 
 def test_the_failure_is_shrunk(verdict):

@@ -291,3 +291,12 @@ def test_what_is_written_to_descriptors_goes_nowhere(capfd):
     INTERPRETER.stop()  # so that the next starts while the descriptors are captured
     assert INTERPRETER.call(flood, seconds=60) == [2**24] * 2
     assert capfd.readouterr() == ("", "")
+
+
+def test_a_launcher_may_read_pytorchs_settings(define):
+    """torch.backends is a module of a class of its own, which cloudpickle refuses."""
+    answer = define("""
+        def answer(x, y):
+            return add(x, y, 512 if torch.backends.cuda.matmul.allow_tf32 else 1024)
+    """)
+    assert check(answer).passed

@@ -42,13 +42,19 @@ def _numbers(attempt: Attempt) -> dict[tuple[str, str], int]:
     }
 
 
-def single_turns(attempts: Iterable[Attempt]) -> list[Access]:
-    """An access from each loop that no program ever went round twice."""
+def _last_turns(accesses: Iterable[Access]) -> dict[Site, Access]:
+    """For each loop, an access from the latest turn that any program reached."""
     latest: dict[Site, Access] = {}
-    for access in (access for attempt in attempts for access in attempt.accesses):
+    for access in accesses:
         if access.site and access.site.loop is not None:
             loop = access.site._replace(instruction=0)
             latest[loop] = max(latest.get(loop, access), access, key=lambda a: a.turn)
+    return latest
+
+
+def single_turns(attempts: Iterable[Attempt]) -> list[Access]:
+    """An access from each loop that no program ever went round twice."""
+    latest = _last_turns(access for attempt in attempts for access in attempt.accesses)
     return [access for access in latest.values() if not access.turn]
 
 
@@ -56,8 +62,12 @@ def _programs(attempt: Attempt) -> int:
     return sum(math.prod(launch.grid) for launch in attempt.launches)
 
 
-def _turns(attempt: Attempt) -> int:
-    return max((access.turn for access in attempt.accesses), default=0)
+def _loops_longer(attempt: Attempt, base: Attempt) -> bool:
+    """Whether a loop of the forward pass does."""
+    before = {loop: access.turn for loop, access in _last_turns(base.accesses).items()}
+    forward = attempt.launches[: attempt.forward_launches]
+    now = _last_turns(access for launch in forward for access in launch.accesses)
+    return any(access.turn > before.get(loop, 0) for loop, access in now.items())
 
 
 def _tensors(attempt: Attempt) -> list[Tensor]:
@@ -80,7 +90,7 @@ class Grower:
         self._setting = replace(base.setting, usual_sizes=usual)
         self.blocks: dict[str, int] = {}  # of each dimension that has one
         self.spread: list[str] = []  # the dimensions that programs share out
-        self.looped: list[str] = []  # the dimensions that a loop runs along
+        self.looped: dict[str, int] = {}  # those that a loop runs along, and its step
         self._reached: dict[str, _Reach] = {}
         self._axes: dict[str, list[int]] = {}  # how many axes of each tensor a dimension is
         self._too_large: list[tuple[Sizes, float]] = []
@@ -157,10 +167,11 @@ class Grower:
         while dimension not in self.blocks and self._step(dimension, self.examiner.most_work / 3):
             pass
 
-    def stretch_further(self) -> None:
+    def stretch_further(self, beyond: float = math.inf) -> None:
         """Past the larger blocks too, and to where a launcher takes another path for long rows."""
         growing = list(self._reached)
         while growing:  # in turns, so that no dimension takes the whole budget
+            growing = [name for name in growing if self._reached[name].size <= beyond]
             growing = [name for name in growing if self._step(name, self.examiner.most_work / 5)]
 
     def _step(self, dimension: str, most_work: float) -> bool:
@@ -184,22 +195,22 @@ class Grower:
             return had_gradients and bool(examiner.exercise.gradients)
         reach.size = size
         if attempt is not None:
-            self._learn_from(attempt, dimension, size, reach.blocks)
             reach.blocks |= blocks_of(attempt)
+            self._learn_from(attempt, dimension, size, reach.blocks)
         return True
 
     def _learn_from(self, attempt: Attempt, dimension: str, size: int, seen: set[int]) -> None:
-        if _turns(attempt) > _turns(self.base) and dimension not in self.looped:
-            self.looped.append(dimension)
+        before, after = (n // self.family.steps[dimension] for n in (self.small[dimension], size))
+        block = max((b for b in seen if math.ceil(after / b) > math.ceil(before / b)), default=1)
+        if _loops_longer(attempt, self.base):
+            self.looped.setdefault(dimension, block)
         self._axes[dimension] = self._axes.get(dimension) or [
-            sum(a != b for a, b in zip(before.shape, after.shape, strict=False))
-            for before, after in zip(_tensors(self.base), _tensors(attempt), strict=False)
+            sum(a != b for a, b in zip(was.shape, now.shape, strict=False))
+            for was, now in zip(_tensors(self.base), _tensors(attempt), strict=False)
         ]
         if dimension in self.blocks or len(attempt.accesses) <= len(self.base.accesses):
             return
-        before, after = (n // self.family.steps[dimension] for n in (self.small[dimension], size))
-        crossed = [b for b in seen if math.ceil(after / b) > math.ceil(before / b)]
-        self.blocks[dimension] = max(crossed, default=1)
+        self.blocks[dimension] = block
         if _programs(attempt) > _programs(self.base):
             self.spread.append(dimension)
 
@@ -239,13 +250,18 @@ class Grower:
             sizes = ({dimension: self.past(dimension, count)} for count in _MANY_BLOCKS)
             if not (huge := next(filter(self._fits_in_memory, sizes), None)):
                 return
-            started = self.examiner.start(self.family.trial("", {**self.small, **huge}, ORDINARY))
-            grids = (launch.grid for launch in (started.launches if started else ()))
-            programs = math.prod(next(filter(None, grids), [0]))
-            if 0 < programs < huge[dimension] // self.size(dimension, self.blocks[dimension]):
+            blocks = huge[dimension] // self.size(dimension, self.blocks[dimension])
+            programs, larger = self._first_grid(huge), self.past(dimension, blocks * 5 // 4)
+            if 0 < programs < blocks and programs == self._first_grid({dimension: larger}):
                 self.examiner.budget = self.examiner.most_work = 2 * self.examiner.most_work
                 more = {dimension: self.past(dimension, programs + 1)}
                 self.run(f"more blocks along {dimension} than programs", more, dimension)
+
+    def _first_grid(self, sizes: Sizes) -> int:
+        """The programs of the first launch, or 0 if it cannot be seen."""
+        started = self.examiner.start(self.family.trial("", {**self.small, **sizes}, ORDINARY))
+        grids = (launch.grid for launch in (started.launches if started else ()))
+        return math.prod(next(filter(None, grids), [0]))
 
     def try_config(self, config: int) -> None:
         label = "another autotune config"

@@ -264,7 +264,8 @@ def part_wrong(attempt: Attempt) -> Finding | None:
             return Finding(
                 "only-first-block-right", f"Only the first block is right: {where}.", hint
             )
-        if first == 1 and size > 2 and attempt.wrong.ndim > 1:
+        is_mostly_wrong = attempt.wrong.double().mean() > 0.4
+        if first == 1 and size > 2 and attempt.wrong.ndim > 1 and is_mostly_wrong:
             hint = f"Index 0 hides a wrong stride. Where does {name} 1 of each tensor start?"
             return Finding("only-first-row-right", f"Only the first {name} is right.", hint)
         if any(first == size // block * block for block in _blocks(attempt)):

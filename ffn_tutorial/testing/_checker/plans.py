@@ -1,6 +1,7 @@
 """Which inputs are tried, and in what order: what is likeliest to matter comes first."""
 
 import contextlib
+import itertools
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from typing import Any
@@ -23,6 +24,7 @@ from .trials import ORDINARY, LessonFamily, Sizes, Style, Trial, layout_of
 
 _ROUND_SIZES = (16, 64, 128, 256)
 _LONG_SUM = 130  # blocks: enough for a half-precision sum to drift well past its rounding
+_USUAL_BLOCK = 128
 _WORK_OF_A_CONFIG = 0.15
 _VALUES = {"large": 4, "negative": 3, "tiny": 2}  # and how many arguments get them, one at a time
 
@@ -118,10 +120,12 @@ def try_variants(examiner: Examiner, family: ExampleFamily, example: Example) ->
         grower.outgrow("more than one block each way", 0.2)
         grower.fill_the_blocks()
         _try_it_all_past_one_block(grower, family, floats, layouts, halves)
-    _try_long_sums(grower, floats, halves)
     _try_the_edges_of_blocks(grower)
-    grower.stretch_further()
     grower.reach_a_second_group()
+    grower.stretch_further(beyond=_USUAL_BLOCK)  # one kernel of several may loop only there
+    _try_rising_values(grower, floats)
+    _try_long_sums(grower, family, floats, halves)
+    grower.stretch_further()
     grower.try_widths_between()
     grower.outrun_the_grid()
 
@@ -214,15 +218,32 @@ def _try_the_edges_of_blocks(grower: Grower) -> None:
             grower.run(f"about one block along {dimension}", sizes, dimension)
 
 
-def _try_long_sums(grower: Grower, floats: list[int], halves: Sequence[torch.dtype]) -> None:
-    """Equal terms all round the same way, so a sum that is kept in half precision drifts."""
+def _try_long_sums(
+    grower: Grower, family: ExampleFamily, floats: list[int], halves: Sequence[torch.dtype]
+) -> None:
+    """A half-precision sum drops small terms that follow a large one, and drifts on equal ones."""
     dtype = next(iter(halves), None)
     if not floats or (dtype or grower.base.dtype) not in HALVES:
         return
     launches = (launch for _, attempt in grower.examiner.passed for launch in attempt.launches)
     adds_in_half = any(HALF_SUM in launch.arithmetic for launch in launches)
-    style = Style(dtype, values=dict.fromkeys(floats, "equal"))
     setting: dict[str, Any] = {"any_dtype": bool(dtype), "gradients": adds_in_half}
-    for dimension in dict.fromkeys(grower.looped + grower.spread * adds_in_half):
-        sizes = {dimension: grower.past(dimension, _LONG_SUM)}
-        grower.run("a long sum of equal values", sizes, "values", style, **setting)
+    equal = dict.fromkeys(floats, "equal")
+    for dimension in dict.fromkeys([*grower.looped, *grower.spread * adds_in_half]):
+        sizes = {dimension: grower.past(dimension, _LONG_SUM, grower.looped.get(dimension))}
+        grower.run(
+            "a long sum of equal values", sizes, "values", Style(dtype, {}, equal), **setting
+        )
+        for i in [i for i in floats if family.original[dimension] in family.tensors[i].shape][:1]:
+            style = Style(dtype, values=equal | {i: "spiked"})
+            grower.run(
+                "a long sum of small values after a large one", sizes, "values", style, **setting
+            )
+
+
+def _try_rising_values(grower: Grower, floats: list[int]) -> None:
+    """Each turn of a loop then brings a new maximum, which random values leave to luck."""
+    for i, dimension in itertools.product(floats[:1], grower.looped):
+        label = f"rising values in {grower.examiner.exercise.parameters[i]}"
+        sizes = {dimension: grower.past(dimension, 2, grower.looped[dimension])}
+        grower.run(label, sizes, "values", Style(values={i: "rising"}), gradients=False)

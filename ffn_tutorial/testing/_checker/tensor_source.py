@@ -10,6 +10,12 @@ from .indices import Indices
 
 LAYOUTS = {"transposed": 2, "padded": 2, "stepped": 1}  # and the dimensions that each needs
 _SAMPLE = 2**16
+_FORMS = {
+    "large": "(100 * {drawn})",
+    "tiny": "(1e-4 * {drawn})",
+    "negative": "(-100 * (1 + torch.rand({shape})))",
+    "rising": "{drawn}.flatten().sort().values.view({shape})",
+}
 
 
 def corner_of(example: Tensor) -> Tensor:
@@ -28,7 +34,7 @@ def tensor_source(
     indices: Indices | None = None,
     is_output: bool = False,
 ) -> str:
-    """values: "large", "tiny", "negative" or "equal", for floats that are not to be ordinary."""
+    """values: "equal", "spiked" or a key of `_FORMS`, for floats that are not to be ordinary."""
     shape = tuple(shape)
     if is_output and not example.double().any():  # a kernel may add into it
         text = f"torch.zeros({shape})"
@@ -80,6 +86,11 @@ def _floats(example: Tensor, shape: tuple[int, ...], values: str) -> str:
         return f"torch.randn({shape}, dtype={example.dtype})"
     if values == "equal":
         return f"torch.full({shape}, 0.1)"
+    if values == "spiked" and shape:  # along the longest axis, the rest add up to 1.5% of the first
+        axis = shape.index(max(shape))
+        return (
+            f"torch.full({shape}, {0.15 / shape[axis]:.3g}).index_fill({axis}, torch.tensor(0), 10)"
+        )
     sample = example.flatten().double()
     levels = sample[~sample.isnan()].unique().tolist()
     if 1 < len(levels) <= 3 and len(sample) >= 8:  # a mask, whose values have a meaning
@@ -87,11 +98,7 @@ def _floats(example: Tensor, shape: tuple[int, ...], values: str) -> str:
         return f"torch.tensor([{', '.join(map(_number, levels))}])[{choice}]"
     if rows := _special_rows(example, shape, sample):
         return rows
-    text = _drawn(sample, shape)
-    if values == "negative":
-        return f"(-100 * (1 + torch.rand({shape})))"
-    scale = {"large": "100 * ", "tiny": "1e-4 * "}.get(values)
-    return f"({scale}{text})" if scale else text
+    return _FORMS.get(values, "{drawn}").format(drawn=_drawn(sample, shape), shape=shape)
 
 
 def _special_rows(example: Tensor, shape: tuple[int, ...], sample: Tensor) -> str | None:

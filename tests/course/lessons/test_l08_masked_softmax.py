@@ -105,6 +105,8 @@ def online_kernel(
             total *= tl.exp(tl.where(total > 0, shift - maximum, 0.0))
         elif BUG == "half a guard":
             total *= tl.exp(maximum - raised)
+        elif BUG == "two guards":
+            total *= tl.exp(tl.where(maximum == float("-inf"), 0.0, maximum) - shift)
         elif BUG != "no rescale":
             total *= tl.exp(maximum - shift)
         total += tl.sum(tl.exp(scores - shift), axis=0)
@@ -206,6 +208,7 @@ def test_a_row_with_nothing_kept_is_not_asked_of_masked_softmax():
         ("causal_softmax", by_rows, "dropped are 0", "mask-multiplied"),
         ("causal_softmax", by_rows, "stores the kept", "dropped-not-written"),
         ("chunked_softmax", online, "half a guard", "nothing-kept-in-chunk"),
+        ("chunked_softmax", online, "two guards", "first-rescaling-overflows"),
         ("chunked_softmax", online, "carries the shift", "max-stuck-at-zero"),
         ("chunked_softmax", online, "no rescale", "total-not-rescaled"),
         ("chunked_softmax", online, "rescale backwards", "total-not-rescaled"),

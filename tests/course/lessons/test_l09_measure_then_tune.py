@@ -64,6 +64,10 @@ def test_timers(timer, cause):
             "flops-halved",
         ),
         (
+            lambda M, N, K, s, b, f: max(s * (K * (M + N) + M * N) / b, s * M * N * K / f),
+            "flops-follow-itemsize",
+        ),
+        (
             lambda M, N, K, s, b, f: s * (K * (M + N) + M * N) / b + 2 * M * N * K / f,
             "limits-not-overlapped",
         ),

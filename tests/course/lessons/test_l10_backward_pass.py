@@ -126,13 +126,17 @@ def with_gradients(forward, backward, bug=None):
             saved = {"saves eps": (x, weight, eps), "saves out": (out, weight)}
             if bug == "attributes":
                 ctx.kept = x, weight
+            elif bug == "one attribute":
+                ctx.save_for_backward(x)
+                ctx.weight = weight
             else:
                 ctx.save_for_backward(*saved.get(bug, (x, weight)))
             return out
 
         @staticmethod
         def backward(ctx, grad):
-            x, weight = ctx.kept if bug == "attributes" else ctx.saved_tensors
+            x, *rest = ctx.kept if bug == "attributes" else ctx.saved_tensors
+            weight = rest[0] if rest else ctx.weight
             dx, dw = backward(
                 grad if bug == "any layout" else grad.contiguous(), x, weight, ctx.eps
             )
@@ -200,6 +204,7 @@ def test_a_right_answer_passes(function):
         (with_gradients, "saves eps", "saved-a-number"),
         (with_gradients, "saves out", "wrong-backward-arguments"),
         (with_gradients, "attributes", "not-saved-for-backward"),
+        (with_gradients, "one attribute", "not-saved-for-backward"),
         (with_gradients, "any layout", "grad-not-contiguous"),
     ],
 )

@@ -174,6 +174,15 @@ def _maximum_sticks_at_zero(attempt: Attempt) -> bool:
     )
 
 
+def _first_rescaling_overflows(attempt: Attempt) -> bool:
+    """In fp32, exp(95) is infinite, while exp(-95) is not yet 0."""
+    zeros = torch.zeros_like(attempt.args[0])
+    if not attempt.output.isnan().any() or not _passes_with(attempt, zeros, zeros):
+        return False
+    low = attempt.retry(zeros - 95, zeros, *attempt.args[2:])
+    return low.has_right_shapes and bool(low.output.isnan().all())
+
+
 def _dropped_are_unwritten(attempt: Attempt) -> bool:
     dropped = _mask(attempt).isneginf()
     return bool(dropped.any()) and torch.equal(attempt.unwritten, dropped)
@@ -313,6 +322,12 @@ _STUCK_AT_ZERO = _arithmetic(
     "What you subtract and what you carry to the next turn need not be the same number.",
     _maximum_sticks_at_zero,
 )
+_FIRST_RESCALING = _arithmetic(
+    "first-rescaling-overflows",
+    "For very negative scores the first rescaling is 0 times infinity: the old maximum counts as 0.",
+    "exp(-inf - shift) is 0, which is just what an empty total needs. Which of the two needs a guard?",
+    _first_rescaling_overflows,
+)
 _DROPPED_UNWRITTEN = Mistake(
     "dropped-not-written",
     "The dropped places are never written, and they should hold 0.",
@@ -356,4 +371,4 @@ CAUSAL_MISTAKES = [
     _DROPPED_UNWRITTEN, _OFF_BY_ONE, _TRANSPOSED, _FLAT_ROW, *_ANY_MASK,
     _FINITE_FOR_DROPPED, *STABLE_MISTAKES,
 ]  # fmt: skip
-CHUNKED_MISTAKES = [_EMPTY_ROW, _STUCK_AT_ZERO, *MASKED_MISTAKES]
+CHUNKED_MISTAKES = [_EMPTY_ROW, _STUCK_AT_ZERO, *MASKED_MISTAKES, _FIRST_RESCALING]

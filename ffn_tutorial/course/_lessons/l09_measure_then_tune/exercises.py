@@ -90,6 +90,12 @@ def _combines(*ways: Callable[[float, float], float]) -> Callable[[Attempt], boo
     return lambda attempt: any(map(attempt.looks_like, formulas))
 
 
+def _flops_follow_itemsize(attempt: Attempt) -> bool:
+    M, N, K, *_, flops_per_s = attempt.args
+    narrow, wide = (attempt.retry(M, N, K, size, 1e30, flops_per_s) for size in (2, 4))
+    return narrow.values_are_right and not wide.values_are_right
+
+
 def _miscounts_bytes(attempt: Attempt) -> bool:
     """Wrong as it stands, and right once memory is too fast to matter."""
     *sizes, _, flops_per_s = attempt.args
@@ -105,6 +111,8 @@ LEAST_TIME = Exercise(
         Case("slow memory", lambda: (3, 5, 7, 2, 10.0, 100.0)),
         Case("one token in fp32", lambda: (1, 8192, 2048, 4, 1e12, 1e14)),
         Case("many tokens", lambda: (4096, 8192, 2048, 2, 1e12, 1e14)),
+        Case("many tokens in fp32", lambda: (4096, 8192, 2048, 4, 1e12, 1e14)),
+        Case("one token in fp8", lambda: (1, 8192, 2048, 1, 1e12, 1e14)),
     ],
     mistakes=[
         Mistake(
@@ -118,6 +126,12 @@ LEAST_TIME = Exercise(
             "The count of flops is half of what it should be.",
             "Each term of a dot product takes how many operations?",
             _combines(lambda moving, computing: max(moving, computing / 2)),
+        ),
+        Mistake(
+            "flops-follow-itemsize",
+            "The time for the arithmetic changes with `itemsize`, and it should not.",
+            "Does a wider number take more operations, or more bytes?",
+            _flops_follow_itemsize,
         ),
         Mistake(
             "bytes-miscounted",

@@ -119,7 +119,8 @@ def differentiate(
         torch.autograd.grad(out, leaves, grad, retain_graph=True)
     except Fault as fault:
         raise Fault("kept-outside-ctx") from fault
-    _change_inputs_and_repeat(out, leaves, grad)
+    for changed in range(2):
+        _change_an_input_between_passes(function, [x, weight], changed, eps, grad)
     return out, dx, dw
 
 
@@ -134,11 +135,14 @@ def _freeze_each_in_turn(
             raise Fault("gradient-dropped")
 
 
-def _change_inputs_and_repeat(out: Tensor, leaves: list[Tensor], grad: Tensor) -> None:
-    """Autograd should refuse, unless the learner kept copies."""
+def _change_an_input_between_passes(
+    function: Callable[..., Tensor], inputs: list[Tensor], changed: int, eps: float, grad: Tensor
+) -> None:
+    """Autograd should refuse, unless the learner kept a copy."""
+    leaves = [tensor.clone().requires_grad_() for tensor in inputs]
+    out = function(*leaves, eps)
     with torch.no_grad():
-        for leaf in leaves:
-            leaf += 1
+        leaves[changed] += 1
     try:
         torch.autograd.grad(out, leaves, grad)
     except Fault as fault:
