@@ -318,6 +318,11 @@ def test_a_wrong_gradient_is_named(verdict):
     assert "the gradient of `table`" in str(report)
 
 
+def test_the_look_of_an_error_is_told_when_gradients_are_compared_too(verdict):
+    report = verdict(EMBEDDING, "cols, v, cols", "cols, v + v + v + v, cols", gradients=True)
+    assert report.cause == "constant-factor", str(report)
+
+
 def test_assert_correct(tmp_path, capsys):
     made = build(tmp_path, SCALE)
     assert ft.testing.assert_correct(made["fn"], made["reference"], made["inputs"], vary=()) is None

@@ -105,6 +105,13 @@ def test_faults_beyond_the_listed_cases(check, change, cause):
     assert (report.status, report.cause) == ("failed", cause), str(report)
 
 
+def test_the_largest_sizes_that_a_statement_promises_must_launch(check):
+    second_axis = ("program_id(0)", "program_id(1)", "[(m,)]", "[(1, m)]")
+    assert check("stable_softmax", SOFTMAX, *second_axis).cause == "grid-too-large"
+    too_wide = ("triton.next_power_of_2(n)", "triton.next_power_of_2(n) * (512 if n > 4000 else 1)")
+    assert check("stable_softmax", SOFTMAX, *too_wide).cause == "block-too-large"
+
+
 def test_bf16_may_not_pass_through_fp16(check):
     cast = "total.to(tl.float16) if c.dtype.element_ty != tl.float32 else total,"
     assert check("flat_matmul", MATMUL, "total,", cast).cause == "rounded-to-half"

@@ -163,7 +163,10 @@ class Attempt(Call):
             )
         except (RuntimeError, IndexError, ValueError):  # the mistake is impossible at this shape
             return False
-        imitation = self._compared(outcome)
+        return self.is_near(self._compared(outcome))
+
+    def is_near(self, imitation: list[Tensor]) -> bool:
+        """Whether the outputs are wrong, and are these to within rounding."""
         if self.values_are_right or not self._fits(imitation):
             return False
         pairs = enumerate(zip(self.outputs, imitation, strict=True))

@@ -23,7 +23,7 @@ def _pair(attempt: Attempt) -> tuple[Tensor, Tensor]:
 def _equals(attempt: Attempt, values: Tensor) -> bool:
     """Whether the wrong output is these values, to within rounding."""
     outputs = [values if i == attempt.which else x for i, x in enumerate(attempt.outputs)]
-    return attempt.looks_like(lambda *_: [x.double() for x in outputs])
+    return attempt.is_near([x.double() for x in outputs])
 
 
 def relative_error(attempt: Attempt) -> float:

@@ -37,7 +37,7 @@ class Growth:
     small: Mapping[str, int]  # sizes that fit in one block of any answer
     most: Mapping[str, int] = field(default_factory=dict)  # the statement's limits, if it has any
     least: Mapping[str, int] = field(default_factory=dict)  # where it is not 1
-    # Sizes that the statement promises and that are too large to interpret. The launch is checked.
+    # The launch, at least, is checked at each size's limit or, with none, at 70,000 or at this.
     far: Mapping[str, int] = field(default_factory=dict)
 
 

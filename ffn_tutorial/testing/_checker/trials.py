@@ -11,6 +11,7 @@ from .call import Setting
 from .spec import Exercise, Growth
 
 Sizes = Mapping[str, int]
+_FAR = 70_000  # more than a grid's second axis takes, and than any tile can hold
 
 
 @dataclass(frozen=True)
@@ -67,7 +68,7 @@ class LessonFamily:
         self.small: Sizes = growth.small
         self.steps: Sizes = dict.fromkeys(growth.small, 1)
         self.most: Sizes = growth.most
-        self.far: Sizes = growth.far
+        self.far: Sizes = {**dict.fromkeys(growth.small, _FAR), **growth.most, **growth.far}
         self.least: Sizes = {name: growth.least.get(name, 1) for name in growth.small}
 
     def trial(self, label: str, sizes: Sizes, style: Style) -> Trial:

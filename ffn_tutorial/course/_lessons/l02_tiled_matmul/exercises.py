@@ -89,7 +89,8 @@ ONE_TILE_MATMUL = Exercise(
     ],
     mistakes=K_LOOP_MISTAKES,
     has_products=True,
-    grows=Growth(lambda K: _factors(16, 16 * K, 16), {"K": 1}),  # here K counts runs of 16
+    # Here K counts runs of 16.
+    grows=Growth(lambda K: _factors(16, 16 * K, 16), {"K": 1}, far={"K": 4375}),
 )
 
 MATMUL = Exercise(
@@ -121,8 +122,7 @@ MATMUL = Exercise(
     ],
     mistakes=MATMUL_MISTAKES,
     has_products=True,
-    # No tile can hold the whole of the far K.
-    grows=Growth(_factors, {"M": 3, "K": 5, "N": 7}, far={"K": 70_000}),
+    grows=Growth(_factors, {"M": 3, "K": 5, "N": 7}),
     fp32="sums",
 )
 

@@ -41,7 +41,6 @@ def _any_layer(transposed: bool = False) -> Growth:
     return Growth(
         lambda M, K, N: _layer(M, K, N, torch.float32, transposed),
         {"M": 3, "K": 5, "N": 7},
-        far={"K": 70_000},  # more than any tile can hold
     )
 
 

@@ -85,7 +85,7 @@ _EVERY_GATE = Case("gates from -200 to 200", lambda: (_every_gate(),))
 _WIDEST = Case("the widest row", lambda: (_input(1, 16384),))
 _BF16 = Case("a batch in bf16", lambda: (_input(300, 1536, torch.bfloat16),), compiled_only=True)
 _SMALL = {"M": 3, "d": 5}
-_ANY_INPUT = Growth(lambda M, d: (_input(M, d),), _SMALL, {"d": 16384}, far={"M": 70_000})
+_ANY_INPUT = Growth(lambda M, d: (_input(M, d),), _SMALL, {"d": 16384})
 
 SILU_TIMES_UP = Exercise(
     "silu_times_up",

@@ -49,7 +49,6 @@ def _growth(make: Callable[[int, int, int], tuple[Tensor, ...]]) -> Growth:
     return Growth(
         lambda M, K, N: _in_dtype(make(M, K, N), torch.float16),
         {"M": 3, "K": 11, "N": 7},
-        far={"K": 70_000},  # more than any tile can hold
     )
 
 

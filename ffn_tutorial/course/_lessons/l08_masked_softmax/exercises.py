@@ -123,7 +123,7 @@ _VIEWS = Case("a slice of a wider matrix, and one mask row expanded", _views)
 _SLICED_MASK = Case("a mask that is a slice of a wider one", _sliced_mask)
 _FINE_MASK = Case("large fp16 scores, and a mask of small fractions", _fine_mask_on_large_scores)
 _FAR_ABOVE = Case("dropped scores far above the kept ones", _dropped_far_above_kept)
-_SMALL, _MOST, _FAR = {"M": 3, "N": 5}, {"N": 4096}, {"M": 70_000}
+_SMALL, _MOST = {"M": 3, "N": 5}, {"N": 4096}
 
 STABLE_SOFTMAX = Exercise(
     "stable_softmax",
@@ -138,7 +138,7 @@ STABLE_SOFTMAX = Exercise(
         Case("long rows", lambda: (_scores(2, 1500),)),
     ],
     mistakes=STABLE_MISTAKES,
-    grows=Growth(lambda M, N: (_scores(M, N),), _SMALL, _MOST, far=_FAR),
+    grows=Growth(lambda M, N: (_scores(M, N),), _SMALL, _MOST),
     fp32="all",
 )
 
@@ -161,7 +161,7 @@ MASKED_SOFTMAX = Exercise(
         Case("many bf16 rows", lambda: _masked(515, 4096, torch.bfloat16), compiled_only=True),
     ],
     mistakes=MASKED_MISTAKES,
-    grows=Growth(lambda M, N: _masked(M, N), _SMALL, _MOST, far=_FAR),
+    grows=Growth(lambda M, N: _masked(M, N), _SMALL, _MOST),
     fp32="all",
 )
 
@@ -209,7 +209,7 @@ CHUNKED_SOFTMAX = Exercise(
         Case("a very wide fp16 row", lambda: (*_wide_row(), 8192)),
     ],
     mistakes=CHUNKED_MISTAKES,
-    grows=Growth(lambda M, N: (*_masked(M, N), 16), _SMALL, far=_FAR | {"N": 2**20 + 3}),
+    grows=Growth(lambda M, N: (*_masked(M, N), 16), _SMALL, far={"N": 2**20 + 3}),
 )
 
 EXERCISES = [STABLE_SOFTMAX, MASKED_SOFTMAX, CAUSAL_SOFTMAX, CHUNKED_SOFTMAX]

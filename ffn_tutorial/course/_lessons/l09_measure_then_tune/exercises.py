@@ -282,7 +282,6 @@ MATVEC = Exercise(
         lambda N, K: (torch.randn(K), torch.randn(N, K)),
         {"N": 3, "K": 5},
         most={"K": 65_536},
-        far={"N": 70_000},
     ),
     fp32="all",
 )

@@ -67,7 +67,7 @@ def _wiring(m: int, n: int, eps: float) -> tuple[Tensor, Tensor, float, Tensor]:
     return x, weight, eps, grad
 
 
-_SMALL, _MOST, _FAR = {"M": 3, "N": 5}, {"N": 4096}, {"M": 70_000}
+_SMALL, _MOST = {"M": 3, "N": 5}, {"N": 4096}
 
 SWIGLU_BACKWARD = Exercise(
     "swiglu_backward",
@@ -106,7 +106,7 @@ RMSNORM_DX = Exercise(
         Case("a batch in bf16", lambda: _normed(300, 4096, torch.bfloat16), compiled_only=True),
     ],
     mistakes=DX_MISTAKES,
-    grows=Growth(lambda M, N: _normed(M, N), _SMALL, _MOST, least={"N": 2}, far=_FAR),
+    grows=Growth(lambda M, N: _normed(M, N), _SMALL, _MOST, least={"N": 2}),
     fp32="all",
 )
 
@@ -125,7 +125,7 @@ RMSNORM_DW = Exercise(
         Case("a batch in bf16", lambda: _with_rstd(4099, 1024, torch.bfloat16), compiled_only=True),
     ],
     mistakes=DW_MISTAKES,
-    grows=Growth(lambda M, N: _with_rstd(M, N), _SMALL, _MOST, far=_FAR),
+    grows=Growth(lambda M, N: _with_rstd(M, N), _SMALL, _MOST),
     fp32="sums",
 )
 
