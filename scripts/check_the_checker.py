@@ -6,8 +6,8 @@ Usage: pip install --no-deps liger-kernel==0.8.7
 The table goes to stdout, and each whole report to stderr. "Plain" is what one assert_close on the
 example, gradients included, makes of the same code in Triton's interpreter. No GPU is needed.
 
-Three of Liger's ops fail unchanged, and rightly. cross_entropy returns the logits as the gradient
-of a transposed input, and tvd and embedding's backward pass add up in half precision.
+Two of Liger's ops fail unchanged, and rightly. cross_entropy returns the logits as the gradient of
+a transposed input, and tvd adds up in half precision.
 """
 
 import argparse
@@ -89,9 +89,8 @@ def compare_plainly(device: torch.device, name: str) -> str:
 
 def judge(names: list[str]) -> None:
     """Print a line of JSON for each op."""
-    interpreter = Worker(
-        interpret=True, sees_gpu=False
-    )  # not the checker's, which a bug could hurt
+    # Not the checker's worker, which a bug could hurt.
+    interpreter = Worker(interpret=True, sees_gpu=False)
     for name in names:
         subject, fn = SUBJECTS[name], launcher(name)
         start = time.perf_counter()

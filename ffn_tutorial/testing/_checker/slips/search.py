@@ -19,7 +19,7 @@ from .survey import Survey, survey
 from .trials import Program, Trials, measures_of, work_of
 from .wording import WORDING
 
-_BUDGET = 20_000  # of work, as `trials` counts it: about two seconds
+_BUDGET = 22_000  # of work, as `trials` counts it: two or three seconds
 _FEWEST_TRIES = 8
 
 # The slips that say more than "out of bounds" or "never written" does.
