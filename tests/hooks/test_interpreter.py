@@ -253,7 +253,8 @@ def test_library_functions(evaluate, expression):
     assert_same(evaluate(f"z = {expression}", x, y), FUNCTIONS[expression](x, y), 1e-5, 1e-5)
 
 
-def test_a_module_need_not_import_tl(run, tmp_path):
+def test_a_module_need_not_import_tl(run, tmp_path, monkeypatch):
+    monkeypatch.setattr(tl.core, "static_range", range)  # as an earlier tl.sum here would leave it
     path = tmp_path / "kernel.py"
     path.write_text(
         "from __future__ import annotations\n"

@@ -58,6 +58,14 @@ def _kernel(value: Any) -> Recipe | None:
     return _imported(value, decoration.inner) or (_decorate, tuple(decoration))
 
 
+def _class_of_the_language(value: Any) -> Recipe | None:
+    """The interpreter leaves stand-ins in tl.core, where pickle would look for `static_range`."""
+    language = sys.modules.get("triton.language")
+    if isinstance(value, type) and language and vars(language).get(value.__name__) is value:
+        return _by_name, (language.__name__, value.__name__)
+    return None
+
+
 def _cache(function: Callable[..., Any], options: dict[str, Any]) -> Any:
     return functools.lru_cache(**options)(function)
 
@@ -169,6 +177,7 @@ _KINDS = (
     _gpu_tensor,
     _tensor_of_new_dtype,
     _kernel,
+    _class_of_the_language,
     _cached_function,
     _thread_state,
     _part_of_cuda,
