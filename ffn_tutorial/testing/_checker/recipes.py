@@ -61,9 +61,10 @@ def _kernel(value: Any) -> Recipe | None:
 def _class_of_the_language(value: Any) -> Recipe | None:
     """The interpreter leaves stand-ins in tl.core, where pickle would look for `static_range`."""
     language = sys.modules.get("triton.language")
-    if isinstance(value, type) and language and vars(language).get(value.__name__) is value:
-        return _by_name, (language.__name__, value.__name__)
-    return None
+    if not isinstance(value, type) or language is None:
+        return None
+    name = value.__name__
+    return (_by_name, (language.__name__, name)) if vars(language).get(name) is value else None
 
 
 def _cache(function: Callable[..., Any], options: dict[str, Any]) -> Any:
