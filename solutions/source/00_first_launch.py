@@ -163,7 +163,7 @@ ft.course.pictures.trace(double, torch.arange(12.0))
 # | `NOT ATTEMPTED` | A blank is still there. Did you run the cell after editing it? |
 # | `FAILED` | You get the likely cause, the smallest input that shows it, and a hint. |
 # | `PASSED` | The values are right, no address strays, no programs race, and the kernel compiles. |
-# | `NOT CHECKED` | Rare. The checker cannot tell, and says why: say, only a GPU can run your code. |
+# | `NOT CHECKED` | Rare. The checker cannot tell, and says why. Perhaps your code needs a GPU. |
 #
 # Any correct solution passes: it need not look like ours. It must leave its inputs unchanged, and may
 # be off by rounding, but by no more. The checker and `trace` run your code in another process, where

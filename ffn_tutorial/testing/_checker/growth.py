@@ -63,7 +63,7 @@ def _programs(attempt: Attempt) -> int:
 
 
 def _loops_longer(attempt: Attempt, base: Attempt) -> bool:
-    """Whether a loop of the forward pass does."""
+    """Whether a loop of the forward pass turns more often than it did in `base`."""
     before = {loop: access.turn for loop, access in _last_turns(base.accesses).items()}
     forward = attempt.launches[: attempt.forward_launches]
     now = _last_turns(access for launch in forward for access in launch.accesses)

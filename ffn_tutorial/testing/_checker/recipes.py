@@ -174,6 +174,13 @@ def _new_module(name: str) -> types.ModuleType:
     return types.ModuleType(name)
 
 
+def _special_module(value: Any) -> Recipe | None:
+    """cloudpickle refuses a module of a class of its own, such as torch.backends."""
+    if isinstance(value, types.ModuleType) and type(value) is not types.ModuleType:
+        return importlib.import_module, (value.__name__,)
+    return None
+
+
 _KINDS = (
     _gpu_tensor,
     _tensor_of_new_dtype,
@@ -184,6 +191,7 @@ _KINDS = (
     _part_of_cuda,
     _operator,
     _users_module,
+    _special_module,
 )
 
 

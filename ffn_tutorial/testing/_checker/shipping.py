@@ -7,7 +7,6 @@ it becomes an interpreted or a compiled kernel as that process requires.
 import ast
 import contextlib
 import dis
-import importlib
 import inspect
 import io
 import linecache
@@ -76,8 +75,6 @@ class _Packer(cloudpickle.Pickler):
             self.kernels.add(id(outermost_decoration(value).inner))
         if own_recipe := recipe_for(value):
             return own_recipe
-        if isinstance(value, types.ModuleType) and type(value) is not types.ModuleType:
-            return importlib.import_module, (value.__name__,)  # such as torch.backends
         if isinstance(value, (types.FunctionType, type)) and not is_installed(value):
             self._send_by_value(sys.modules.get(value.__module__))
         recipe = super().reducer_override(value)

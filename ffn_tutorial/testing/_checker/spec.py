@@ -1,7 +1,7 @@
 """How an exercise is described to the checker."""
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, Literal
 
 import torch
@@ -16,6 +16,10 @@ class Case:
     label: str  # why this input is here, such as "a row wider than one block"
     make: Callable[[], tuple[Any, ...]]
     compiled_only: bool = False  # bf16, or too large to interpret
+
+    def plus(self, argument: Any) -> "Case":
+        """The same input, with one more argument at the end."""
+        return replace(self, make=lambda: (*self.make(), argument))
 
 
 @dataclass(frozen=True)

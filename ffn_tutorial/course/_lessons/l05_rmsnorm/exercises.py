@@ -41,10 +41,6 @@ def _faint_rows() -> Inputs:
     return _with_weight((scales * torch.randn(3, 13)).half(), eps=1e-10)
 
 
-def _in_chunks(case: Case, block: int = 32) -> Case:
-    return replace(case, make=lambda: (*case.make(), block))
-
-
 _NARROW = Case("rows that do not fill a block", lambda: _with_weight(_rows(3, 13)))
 _FADING = Case("ever smaller rows, the last all zeros", _fading_rows)
 _LOUD = Case("fp16 values of ±300", lambda: _with_weight(_loud_rows()))
@@ -101,13 +97,13 @@ RMSNORM_IN_CHUNKS = Exercise(
     ("x", "weight", "eps", "block"),
     lambda x, weight, eps, block: reference.rmsnorm(x, weight, eps),
     cases=[
-        _in_chunks(_NARROW),
-        _in_chunks(_FADING),
+        _NARROW.plus(32),
+        _FADING.plus(32),
         Case("three chunks and a tail", lambda: (*_with_weight(_rows(3, 109)), 32)),
         Case(_VIEW.label, lambda: (*_with_weight(_rows(3, 150)[:, :109]), 32)),
-        _in_chunks(_LOUD),
-        _in_chunks(_LOUDEST),
-        _in_chunks(_FAINT),
+        _LOUD.plus(32),
+        _LOUDEST.plus(32),
+        _FAINT.plus(32),
         Case("chunks of two", lambda: (*_with_weight(_rows(2, 5)), 2)),
         Case("rows in bf16", lambda: (*_with_weight(_rows(3, 13, torch.bfloat16)), 32)),
         Case("a row too wide for any block", lambda: (*_with_weight(_rows(1, 2**20 + 5)), 8192)),

@@ -64,10 +64,6 @@ def _pass_the_activation(launcher: Callable[..., Any], input: Tensor, name: str)
     return launcher(input, activation_function(name))
 
 
-def _with_activation(case: Case, name: str) -> Case:
-    return replace(case, make=lambda: (*case.make(), name))
-
-
 def _plug_into_the_package(activation: Any, input: Tensor) -> Tensor:
     from ....kernels.act_and_mul import run_act_and_mul
     from ....kernels.common.activations import activation_function
@@ -139,13 +135,13 @@ ANY_ACT_AND_MUL = Exercise(
     ("input", "activation"),
     lambda input, name: reference.act_and_mul(input, ACTIVATIONS[name]),
     cases=[
-        _with_activation(_NARROW, "relu"),
-        _with_activation(_VIEW, "gelu"),
-        _with_activation(_HALF, "silu"),
-        _with_activation(_LONG_ROWS, "gelu"),
-        _with_activation(_EVERY_GATE, "silu"),
-        _with_activation(_WIDEST, "relu"),
-        _with_activation(_BF16, "silu"),
+        _NARROW.plus("relu"),
+        _VIEW.plus("gelu"),
+        _HALF.plus("silu"),
+        _LONG_ROWS.plus("gelu"),
+        _EVERY_GATE.plus("silu"),
+        _WIDEST.plus("relu"),
+        _BF16.plus("silu"),
     ],
     mistakes=[
         Mistake(

@@ -1,7 +1,5 @@
 """Lesson 08's exercises."""
 
-from dataclasses import replace
-
 import torch
 from torch import Tensor
 
@@ -114,10 +112,6 @@ def _future_far_above_past() -> Tensor:
     return x.tril() - x.triu(1)
 
 
-def _in_chunks(case: Case) -> Case:
-    return replace(case, make=lambda: (*case.make(), 16))
-
-
 _BIASED = Case("a mask that also holds finite values", lambda: _biased(5, 7))
 _VIEWS = Case("a slice of a wider matrix, and one mask row expanded", _views)
 _SLICED_MASK = Case("a mask that is a slice of a wider one", _sliced_mask)
@@ -205,7 +199,7 @@ CHUNKED_SOFTMAX = Exercise(
         Case("a mask that is finite, and very negative", lambda: (*_lowest_mask(), 16)),
         Case("a row with nothing kept", lambda: (*_with_empty_row(), 16)),
         Case("later chunks with nothing kept", lambda: (*_with_gaps(), 16)),
-        *map(_in_chunks, [_BIASED, _VIEWS, _SLICED_MASK, _FINE_MASK, _FAR_ABOVE]),
+        *(case.plus(16) for case in (_BIASED, _VIEWS, _SLICED_MASK, _FINE_MASK, _FAR_ABOVE)),
         Case("a very wide fp16 row", lambda: (*_wide_row(), 8192)),
     ],
     mistakes=CHUNKED_MISTAKES,
