@@ -163,11 +163,13 @@ def test_gradients_travel_too(define, kind):
 
 CHECKING = "import ffn_tutorial as ft; assert ft.course.check('rmsnorm', rmsnorm).passed"
 DIFFERENTIATING = """
-from ffn_tutorial.testing._checker import worker
+from ffn_tutorial.testing._checker import sandbox, worker
 
 def job(device):
     weight = torch.ones(2, requires_grad=True)
-    rmsnorm(torch.full((3, 2), 4.0), weight, 0.0).sum().backward()
+    with sandbox.Sandbox(device):  # the file may have been loaded for a GPU
+        out = rmsnorm(torch.full((3, 2), 4.0), weight, 0.0)
+    out.sum().backward()
     return weight.grad.tolist()
 
 assert worker.INTERPRETER.call(job, seconds=60) == [3, 3]

@@ -23,6 +23,7 @@ from .homework import Homework, import_file
 from .submissions import defines
 
 _DEFINITIONS = (ast.FunctionDef, ast.ClassDef, ast.Import, ast.ImportFrom)
+_ABSENT = object()
 
 
 def _quiet_shell() -> Any:
@@ -39,10 +40,11 @@ def _definitions_only(shell: Any, cell: str) -> str:
     return "\n".join(ast.unparse(n) for n in ast.parse(text).body if isinstance(n, _DEFINITIONS))
 
 
-def _finder(name: str, homework: Homework | None) -> Callable[[], Exercise]:
+def _finder(name: str, homework: Homework | None) -> tuple[Callable[[], Exercise], str]:
+    """What gives the exercise, and the name of the function that answers it."""
     if homework and name in homework.exercises:
-        return partial(unpack, homework.exercises[name])
-    return partial(find_exercise, name)
+        return partial(unpack, homework.exercises[name]), name
+    return partial(find_exercise, name), find_exercise(name).function
 
 
 def _verdict(find: Callable[[], Exercise], function: Any, seconds: float) -> tuple[str, str, str]:
@@ -74,9 +76,11 @@ def run(job: Job) -> None:
 
     for name in job["exercises"]:
         log(job, "exercise", name)
-        homes = [number for number, cell in enumerate(job["cells"]) if defines(cell, name)]
-        if name in shell.user_ns and (name not in given or shell.user_ns[name] is not given[name]):
-            verdict = _verdict(_finder(name, homework), shell.user_ns[name], job["seconds"])
+        find, function = _finder(name, homework)
+        homes = [number for number, cell in enumerate(job["cells"]) if defines(cell, function)]
+        answer = shell.user_ns.get(function, _ABSENT)
+        if answer is not _ABSENT and answer is not given.get(function, _ABSENT):
+            verdict = _verdict(find, answer, job["seconds"])
         elif homes:
             why = errors.get(homes[-1], "it is not defined at the top level")
             verdict = FAILED, f"Its cell did not define it: {why}", "cell-error"

@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from ...course._lessons import exercises_by_lesson
+from ...testing._checker.spec import Exercise
 
 MOST_BYTES = 25 * 2**20
 _CLUTTER = (".ipynb_checkpoints", "__MACOSX", "Thumbs.db", "desktop.ini")
@@ -82,19 +83,33 @@ def defines(cell: str, name: str) -> bool:
     return re.search(rf"^\s*(def|class)\s+{name}\b|^{name}\s*=", cell, re.M) is not None
 
 
+def _as_set(lesson: Sequence[Exercise], code: str) -> list[Exercise]:
+    """A notebook from before an exercise was replaced is marked on the one that it was given."""
+
+    def mentions(exercise: Exercise) -> bool:
+        return defines(code, exercise.name) or f'check("{exercise.name}"' in code
+
+    return [
+        e.replaces if e.replaces and mentions(e.replaces) and not mentions(e) else e for e in lesson
+    ]
+
+
 def recognise_exercises(cells: Sequence[str], assigned: Sequence[str]) -> list[str]:
     """The exercises of the lesson that most of the notebook's functions belong to, then `assigned`.
 
     An assigned exercise takes the place of a lesson's of the same name.
     """
+    code = "\n".join(cells)
     lessons = [
-        [exercise.name for exercise in lesson if exercise.name not in assigned]
+        [e for e in _as_set(lesson, code) if e.name not in assigned and e.function not in assigned]
         for lesson in exercises_by_lesson().values()
     ]
-    code = "\n".join(cells)
-    best = max(lessons, key=lambda names: sum(defines(code, name) for name in names))
-    if any(defines(code, name) for name in best):
-        return [*best, *assigned]
+
+    def defined(lesson: list[Exercise]) -> int:
+        return sum(defines(code, exercise.name) for exercise in lesson)
+
+    if defined(best := max(lessons, key=defined)):
+        return [*(exercise.name for exercise in best), *assigned]
     if not assigned:
         raise ValueError("it defines no exercise function of any lesson")
     return list(assigned)

@@ -23,7 +23,8 @@ def find_exercise(name: str) -> Exercise:
         raise TypeError(
             f"name must be the exercise's name as a string, or an Exercise, got {type(name).__name__}"
         )
-    known = {e.name: e for lesson in exercises_by_lesson().values() for e in lesson}
+    current = [exercise for lesson in exercises_by_lesson().values() for exercise in lesson]
+    known = {e.name: e for exercise in current for e in (exercise, exercise.replaces) if e}
     if name not in known:
         near = difflib.get_close_matches(name, known, n=4, cutoff=0.5)
         advice = f"Did you mean {', '.join(near)}?" if near else f"They are: {', '.join(known)}."

@@ -56,13 +56,40 @@ class Example:
     last_line: str  # of a snippet that reproduces a failure; {inputs} stands for the arguments
 
 
+@dataclass(frozen=True)
+class Workload:
+    """An input of a realistic size, at which a right answer's cost is judged."""
+
+    # The arguments. A float tensor whose values do not matter is a `placeholder`, and others are on
+    # the CPU. torch's generator is seeded first.
+    make: Callable[[], tuple[Any, ...]]
+    flops: float = 0  # of its matrix products
+    rereads: bool = False  # whether the statement makes a program read its input twice
+    stages: bool = False  # whether it makes one launch hand a tensor to the next
+
+
+def placeholder(*shape: int, dtype: torch.dtype = torch.float16) -> torch.Tensor:
+    return torch.empty(shape, dtype=dtype, device="meta")
+
+
+@dataclass(frozen=True)
+class Budget:
+    """What an answer may cost at its exercise's realistic size, on an H100."""
+
+    traffic: float = 1.25  # the most bytes moved, over the least possible
+    coalescing: float = 0.8  # at least
+    programs: int = 100  # the fewest that share the work
+    load_bytes: int = 8  # the narrowest that a main load may be
+    spilled_bytes: int = 128  # at most
+
+
 def _call_directly(function: Callable[..., Any], *args: Any) -> Any:
     return function(*args)
 
 
 @dataclass(frozen=True)
 class Exercise:
-    """`name` is also the name of the function that the learner defines. Never rename one."""
+    """`name` is usually that of the function that the learner defines. Never rename one."""
 
     name: str
     parameters: tuple[str, ...]
@@ -87,6 +114,19 @@ class Exercise:
     gradients: tuple[int, ...] = ()  # the arguments whose gradients are compared too
     dtypes: tuple[torch.dtype, ...] | None = None  # of the outputs, if not the usual ones
     example: Example | None = None
+    realistic: Workload | None = None  # with one, a pass is followed by a card of its cost
+    budget: Budget | None = None  # with one, a right answer that costs more fails
+    first_level: str | None = None  # the exercise whose answer this one holds to a budget
+    replaces: "Exercise | None" = None  # the one that older notebooks have in this one's place
+
+    @property
+    def function(self) -> str:
+        """The name under which the learner defines the answer."""
+        return self.first_level or self.name
+
+    def with_budget(self, budget: Budget) -> "Exercise":
+        """The second level: the same function, which must now be cheap as well as right."""
+        return replace(self, name=f"{self.name}_budget", first_level=self.name, budget=budget)
 
     @property
     def forbids_the_package(self) -> bool:
