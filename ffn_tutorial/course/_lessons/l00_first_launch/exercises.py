@@ -4,7 +4,7 @@ import torch
 from torch import Tensor
 
 from ....testing._checker.attempt import Attempt
-from ....testing._checker.spec import Case, Exercise, Growth, Mistake
+from ....testing._checker.spec import Case, Exercise, Growth, Mistake, Workload, placeholder
 
 _WHOLE_BLOCKS = [
     Case("a short vector", lambda: (torch.randn(1024),)),
@@ -12,6 +12,7 @@ _WHOLE_BLOCKS = [
 ]
 # Here n counts runs of 1024. The far one is more than Triton allows in one block.
 _ANY_MULTIPLE = Growth(lambda n: (torch.randn(1024 * n),), {"n": 1}, far={"n": 1025})
+_REALISTIC = Workload(lambda: (placeholder(2**24, dtype=torch.float32),))
 
 
 def _reversed_within_blocks(attempt: Attempt) -> bool:
@@ -43,7 +44,13 @@ _STRAYS = Mistake(
 )
 
 SQUARE_BLOCKS = Exercise(
-    "square_blocks", ("x",), torch.square, _WHOLE_BLOCKS, [_UNCHANGED, _STRAYS], grows=_ANY_MULTIPLE
+    "square_blocks",
+    ("x",),
+    torch.square,
+    _WHOLE_BLOCKS,
+    [_UNCHANGED, _STRAYS],
+    grows=_ANY_MULTIPLE,
+    realistic=_REALISTIC,
 )
 
 REVERSE_VECTOR = Exercise(
@@ -69,10 +76,17 @@ REVERSE_VECTOR = Exercise(
         _STRAYS,
     ],
     grows=_ANY_MULTIPLE,
+    realistic=_REALISTIC,
 )
 
 NEGATE_BLOCKS = Exercise(
-    "negate_blocks", ("x",), torch.neg, _WHOLE_BLOCKS, [_UNCHANGED, _STRAYS], grows=_ANY_MULTIPLE
+    "negate_blocks",
+    ("x",),
+    torch.neg,
+    _WHOLE_BLOCKS,
+    [_UNCHANGED, _STRAYS],
+    grows=_ANY_MULTIPLE,
+    realistic=_REALISTIC,
 )
 
 CHAIN_BYTES = Exercise(

@@ -10,7 +10,7 @@ from torch import Tensor
 
 from .... import reference
 from ....testing._checker.attempt import Attempt
-from ....testing._checker.spec import Case, Exercise, Growth, Mistake
+from ....testing._checker.spec import Case, Exercise, Growth, Mistake, Workload, placeholder
 
 
 def _lengths(make: Callable[[int, torch.dtype], tuple[Any, ...]]) -> list[Case]:
@@ -83,6 +83,8 @@ def _with_a_block_if_it_takes_one(launcher: Callable[..., Any], *args: Any) -> A
 
 _SMALL, _FAR = {"n": 5}, {"n": 2**20 + 3}  # more than Triton allows in one block
 _ANY_PAIR = Growth(lambda n: _pair(n, torch.float32), _SMALL, far=_FAR)
+_LONG = 2**24
+_LONG_PAIR = Workload(lambda: (placeholder(_LONG), placeholder(_LONG)))
 
 ADD_CONSTANT = Exercise(
     "add_constant",
@@ -97,6 +99,7 @@ ADD_CONSTANT = Exercise(
     _MASK_MISTAKES,
     call=_with_a_block_if_it_takes_one,
     grows=Growth(lambda n: (torch.randn(n), 1.2345), _SMALL, far=_FAR),
+    realistic=Workload(lambda: (placeholder(_LONG), 0.5, 1024)),
 )
 
 VECTOR_ADD = Exercise(
@@ -106,6 +109,7 @@ VECTOR_ADD = Exercise(
     _lengths(_pair),
     _MASK_MISTAKES,
     grows=_ANY_PAIR,
+    realistic=_LONG_PAIR,
 )
 
 VECTOR_MULTIPLY = Exercise(
@@ -115,6 +119,7 @@ VECTOR_MULTIPLY = Exercise(
     _lengths(_pair),
     _MASK_MISTAKES,
     grows=_ANY_PAIR,
+    realistic=_LONG_PAIR,
 )
 
 NEIGHBOUR_MAX = Exercise(
@@ -150,6 +155,7 @@ NEIGHBOUR_MAX = Exercise(
         ),
     ],
     grows=Growth(lambda n: (torch.randn(n),), _SMALL, far=_FAR),
+    realistic=Workload(lambda: (placeholder(_LONG),)),
 )
 
 EXERCISES = [ADD_CONSTANT, VECTOR_ADD, VECTOR_MULTIPLY, NEIGHBOUR_MAX]

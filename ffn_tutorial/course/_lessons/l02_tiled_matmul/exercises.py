@@ -9,7 +9,7 @@ from torch import Tensor
 
 from .... import reference
 from ....testing._checker.attempt import Attempt
-from ....testing._checker.spec import Case, Exercise, Growth, Mistake
+from ....testing._checker.spec import Case, Exercise, Growth, Mistake, Workload, placeholder
 from ..faults import Fault, mistakes_for
 from .mistakes import K_LOOP_MISTAKES, MATMUL_MISTAKES, cancelling_factors
 
@@ -74,6 +74,7 @@ TILED_COPY = Exercise(
     ],
     call=_insisting_on_contiguous,
     grows=Growth(lambda M, N: (torch.randn(M, N),), {"M": 3, "N": 5}),
+    realistic=Workload(lambda: (placeholder(4096, 4096),)),
 )
 
 _CANCELLING = Case("small terms between two large ones", lambda: cancelling_factors(_HALF))
@@ -124,6 +125,9 @@ MATMUL = Exercise(
     has_products=True,
     grows=Growth(_factors, {"M": 3, "K": 5, "N": 7}),
     fp32="sums",
+    realistic=Workload(
+        lambda: (placeholder(4096, 4096), placeholder(4096, 4096)), flops=2 * 4096**3
+    ),
 )
 
 REPAIRED_MATMUL = replace(MATMUL, name="repaired_matmul")

@@ -11,13 +11,14 @@ from torch import Tensor
 from .... import reference
 from ...._hooks.autotuner import tuners_choose
 from ....testing._checker.attempt import Attempt
-from ....testing._checker.spec import Case, Exercise, Growth, Mistake
+from ....testing._checker.spec import Case, Exercise, Growth, Mistake, Workload, placeholder
 from .tile_cache import tiles_in_order
 
 # Products on a one-dimensional grid
 
 
 _SMALL = {"M": 3, "K": 5, "N": 7}
+_CUBE = Workload(lambda: (placeholder(4096, 4096), placeholder(4096, 4096)), flops=2 * 4096**3)
 
 
 def _factors(M: int, K: int, N: int) -> tuple[Tensor, Tensor]:
@@ -107,6 +108,7 @@ def _matmul(name: str, *cases: Case) -> Exercise:
         has_products=True,
         grows=Growth(_factors, _SMALL),
         writes_once=True,
+        realistic=_CUBE,
     )
 
 
@@ -141,6 +143,7 @@ TUNED_MATMUL = Exercise(
     has_products=True,
     grows=Growth(lambda M, K, N: (*_factors(M, K, N), 32, 64), _SMALL),
     writes_once=True,
+    realistic=Workload(lambda: (*_CUBE.make(), 64, 128), flops=_CUBE.flops),
 )
 
 

@@ -10,7 +10,7 @@ from torch import Tensor
 
 from .... import reference
 from ....testing._checker.attempt import Attempt
-from ....testing._checker.spec import Case, Exercise, Growth, Mistake
+from ....testing._checker.spec import Case, Exercise, Growth, Mistake, Workload, placeholder
 from .mistakes import activation_mistakes, bias_mistakes, imitates
 
 _gelu_tanh = functools.partial(F.gelu, approximate="tanh")
@@ -44,6 +44,14 @@ def _any_layer(transposed: bool = False) -> Growth:
     )
 
 
+def _real_layer(transposed: bool = False) -> Workload:
+    M, K, N = 2048, 2048, 4096
+    weight = (N, K) if transposed else (K, N)
+    return Workload(
+        lambda: (placeholder(M, K), placeholder(*weight), placeholder(N)), flops=2 * M * K * N
+    )
+
+
 MATMUL_BIAS = Exercise(
     "matmul_bias",
     ("a", "b", "bias"),
@@ -53,6 +61,7 @@ MATMUL_BIAS = Exercise(
     max_launches=1,
     has_products=True,
     grows=_any_layer(),
+    realistic=_real_layer(),
 )
 
 
@@ -152,6 +161,7 @@ LINEAR_GELU = Exercise(
     max_launches=1,
     has_products=True,
     grows=_any_layer(transposed=True),
+    realistic=_real_layer(transposed=True),
 )
 
 MATMUL_BIAS_RELU = Exercise(
@@ -163,6 +173,7 @@ MATMUL_BIAS_RELU = Exercise(
     max_launches=1,
     has_products=True,
     grows=_any_layer(),
+    realistic=_real_layer(),
 )
 
 EXERCISES = [MATMUL_BIAS, TANH_GELU, LINEAR_GELU, MATMUL_BIAS_RELU]

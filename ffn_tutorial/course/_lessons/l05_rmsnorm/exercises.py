@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 
 from .... import reference
-from ....testing._checker.spec import Case, Exercise, Growth
+from ....testing._checker.spec import Case, Exercise, Growth, Workload, placeholder
 from .mistakes import EPS_ADDED, MEAN_SQUARE_MISTAKES, RMSNORM_MISTAKES
 
 Inputs = tuple[Tensor, Tensor, float]
@@ -64,6 +64,7 @@ ROW_RMS = Exercise(
     ],
     mistakes=[*MEAN_SQUARE_MISTAKES, EPS_ADDED],
     grows=Growth(lambda M, N: (_rows(M, N),), _SMALL, {"N": 4096}),
+    realistic=Workload(lambda: (placeholder(4096, 4096),)),
 )
 
 RMSNORM = Exercise(
@@ -88,6 +89,7 @@ RMSNORM = Exercise(
     ],
     mistakes=RMSNORM_MISTAKES,
     grows=Growth(lambda M, N: _with_weight(_rows(M, N)), _SMALL, {"N": 16384}),
+    realistic=Workload(lambda: (placeholder(4096, 4096), placeholder(4096), 1e-6)),
 )
 
 RMSNORM_REPAIRED = replace(RMSNORM, name="rmsnorm_repaired")
@@ -110,6 +112,9 @@ RMSNORM_IN_CHUNKS = Exercise(
     ],
     mistakes=RMSNORM_MISTAKES,
     grows=Growth(lambda M, N: (*_with_weight(_rows(M, N)), 32), _SMALL),
+    realistic=Workload(
+        lambda: (placeholder(1024, 16384), placeholder(16384), 1e-6, 1024), rereads=True
+    ),
 )
 
 EXERCISES = [ROW_RMS, RMSNORM, RMSNORM_REPAIRED, RMSNORM_IN_CHUNKS]

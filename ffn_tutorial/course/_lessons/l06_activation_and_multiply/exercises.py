@@ -9,7 +9,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from .... import reference
-from ....testing._checker.spec import Case, Exercise, Growth, Mistake
+from ....testing._checker.spec import Case, Exercise, Growth, Mistake, Workload, placeholder
 from .mistakes import (
     ACTIVATIONS,
     EXP_OVERFLOW,
@@ -82,6 +82,7 @@ _WIDEST = Case("the widest row", lambda: (_input(1, 16384),))
 _BF16 = Case("a batch in bf16", lambda: (_input(300, 1536, torch.bfloat16),), compiled_only=True)
 _SMALL = {"M": 3, "d": 5}
 _ANY_INPUT = Growth(lambda M, d: (_input(M, d),), _SMALL, {"d": 16384})
+_REAL_INPUT = Workload(lambda: (placeholder(2048, 2 * 8192),))
 
 SILU_TIMES_UP = Exercise(
     "silu_times_up",
@@ -99,6 +100,7 @@ SILU_TIMES_UP = Exercise(
     ],
     mistakes=[*wiring_mistakes(_separate), wrong_activation(_separate, "SiLU"), EXP_OVERFLOW],
     grows=Growth(lambda M, d: _apart(_input(M, d)), _SMALL),
+    realistic=Workload(lambda: (placeholder(2048, 8192), placeholder(2048, 8192))),
 )
 
 SILU_AND_MUL = Exercise(
@@ -119,6 +121,7 @@ SILU_AND_MUL = Exercise(
     ],
     mistakes=[wrong_activation(packed, "SiLU"), *PACKED_MISTAKES],
     grows=_ANY_INPUT,
+    realistic=_REAL_INPUT,
 )
 
 GEGLU_REPAIRED = Exercise(
@@ -128,6 +131,7 @@ GEGLU_REPAIRED = Exercise(
     cases=SILU_AND_MUL.cases,
     mistakes=[WRONG_GELU, wrong_activation(packed, "GELU"), *PACKED_MISTAKES],
     grows=_ANY_INPUT,
+    realistic=_REAL_INPUT,
 )
 
 ANY_ACT_AND_MUL = Exercise(
@@ -155,6 +159,7 @@ ANY_ACT_AND_MUL = Exercise(
     ],
     call=_pass_the_activation,
     grows=replace(_ANY_INPUT, make=lambda M, d: (_input(M, d), "silu")),
+    realistic=Workload(lambda: (*_REAL_INPUT.make(), "silu")),
 )
 
 MISH = Exercise(
@@ -166,6 +171,7 @@ MISH = Exercise(
     call=_plug_into_the_package,
     builds_on_package=True,
     roundings=8,  # 1 + exp(x) and a tanh made from a sigmoid each lose a few bits
+    realistic=_REAL_INPUT,
 )
 
 EXERCISES = [SILU_TIMES_UP, SILU_AND_MUL, GEGLU_REPAIRED, ANY_ACT_AND_MUL, MISH]

@@ -10,7 +10,7 @@ from torch import Tensor
 
 from .... import reference
 from ....testing._checker.attempt import Attempt
-from ....testing._checker.spec import Case, Exercise, Growth, Mistake
+from ....testing._checker.spec import Case, Exercise, Growth, Mistake, Workload, placeholder
 from ..l02_tiled_matmul.mistakes import cancelling_factors
 from ..l06_activation_and_multiply.mistakes import (
     EXP_OVERFLOW,
@@ -27,6 +27,8 @@ _SHAPES: list[tuple[str, Sizes, torch.dtype]] = [
     ("several tiles, with ragged edges", (131, 70, 75), torch.float16),
     ("a small model's widths, in bf16", (256, 576, 1536), torch.bfloat16),
 ]
+_T, _H, _I = 2048, 2048, 4096  # of a realistic block
+_PRODUCT_FLOPS = 2 * _T * _H * _I
 
 
 def _in_dtype(args: tuple[Any, ...], dtype: torch.dtype) -> tuple[Any, ...]:
@@ -91,6 +93,11 @@ def _block_inputs(m: int, k: int, n: int) -> tuple[Any, ...]:
     """x is far from its own norm, and eps is large enough to matter in all but the first case."""
     weights = _weight(k, n), _weight(k, n), _weight(n, k)
     return 0.4 * torch.randn(m, k), 0.5 + torch.rand(k), *weights, 1e-6 if m < 16 else 0.05
+
+
+def _real_block() -> tuple[Any, ...]:
+    weights = placeholder(_H, _I), placeholder(_H, _I), placeholder(_I, _H)
+    return placeholder(_T, _H), placeholder(_H), *weights, 1e-6
 
 
 def _swiglu(gate: Tensor, up: Tensor) -> Tensor:
@@ -203,6 +210,7 @@ FFN_IN_SEVEN = Exercise(
         lambda T, H, width: _in_dtype(_block_inputs(T, H, width), torch.float16),
         {"T": 3, "H": 11, "width": 7},
     ),
+    realistic=Workload(_real_block, flops=3 * _PRODUCT_FLOPS, stages=True),
 )
 
 GATE_WITH_EPILOGUE = Exercise(
@@ -225,6 +233,10 @@ GATE_WITH_EPILOGUE = Exercise(
     has_products=True,
     roundings=3,
     grows=_growth(_gate_and_up),
+    realistic=Workload(
+        lambda: (placeholder(_T, _H), placeholder(_H, _I), placeholder(_T, _I)),
+        flops=_PRODUCT_FLOPS,
+    ),
 )
 
 GATED_PRODUCT = Exercise(
@@ -264,6 +276,10 @@ GATED_PRODUCT = Exercise(
     roundings=4,
     grows=_growth(_two_weights),
     fp32="sums",
+    realistic=Workload(
+        lambda: (placeholder(_T, _H), placeholder(_H, _I), placeholder(_H, _I)),
+        flops=2 * _PRODUCT_FLOPS,
+    ),
 )
 
 FFN_REPAIRED = replace(FFN_IN_SEVEN, name="ffn_repaired", max_launches=5)

@@ -4,7 +4,7 @@ import torch
 from torch import Tensor
 
 from .... import reference
-from ....testing._checker.spec import Case, Exercise, Growth
+from ....testing._checker.spec import Case, Exercise, Growth, Workload, placeholder
 from .mistakes import CAUSAL_MISTAKES, CHUNKED_MISTAKES, MASKED_MISTAKES, STABLE_MISTAKES
 
 _Pair = tuple[Tensor, Tensor]
@@ -134,6 +134,7 @@ STABLE_SOFTMAX = Exercise(
     mistakes=STABLE_MISTAKES,
     grows=Growth(lambda M, N: (_scores(M, N),), _SMALL, _MOST),
     fp32="all",
+    realistic=Workload(lambda: (placeholder(4096, 4096),)),
 )
 
 MASKED_SOFTMAX = Exercise(
@@ -157,6 +158,7 @@ MASKED_SOFTMAX = Exercise(
     mistakes=MASKED_MISTAKES,
     grows=Growth(lambda M, N: _masked(M, N), _SMALL, _MOST),
     fp32="all",
+    realistic=Workload(lambda: (placeholder(4096, 4096), placeholder(4096, 4096))),
 )
 
 CAUSAL_SOFTMAX = Exercise(
@@ -174,6 +176,7 @@ CAUSAL_SOFTMAX = Exercise(
     ],
     mistakes=CAUSAL_MISTAKES,
     grows=Growth(lambda heads, N: (_scores(heads, N, N),), {"heads": 2, "N": 5}, _MOST),
+    realistic=Workload(lambda: (placeholder(16, 1024, 1024),)),
 )
 
 CHUNKED_SOFTMAX = Exercise(
@@ -204,6 +207,9 @@ CHUNKED_SOFTMAX = Exercise(
     ],
     mistakes=CHUNKED_MISTAKES,
     grows=Growth(lambda M, N: (*_masked(M, N), 16), _SMALL, far={"N": 2**20 + 3}),
+    realistic=Workload(
+        lambda: (placeholder(256, 65536), placeholder(256, 65536), 8192), rereads=True
+    ),
 )
 
 EXERCISES = [STABLE_SOFTMAX, MASKED_SOFTMAX, CAUSAL_SOFTMAX, CHUNKED_SOFTMAX]

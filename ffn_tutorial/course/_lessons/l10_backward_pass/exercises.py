@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor
 
-from ....testing._checker.spec import Case, Exercise, Growth
+from ....testing._checker.spec import Case, Exercise, Growth, Workload, placeholder
 from ..faults import harness, mistakes_for
 from .autograd_harness import FAULTS, both_passes, differentiate, rmsnorm_gradients
 from .mistakes import DW_MISTAKES, DX_MISTAKES, SWIGLU_MISTAKES, swiglu_gradients, weight_gradient
@@ -67,6 +67,10 @@ def _wiring(m: int, n: int, eps: float) -> tuple[Tensor, Tensor, float, Tensor]:
     return x, weight, eps, grad
 
 
+def _real_matrices(count: int) -> list[Tensor]:
+    return [placeholder(2048, 4096) for _ in range(count)]
+
+
 _SMALL, _MOST = {"M": 3, "N": 5}, {"N": 4096}
 
 SWIGLU_BACKWARD = Exercise(
@@ -86,6 +90,7 @@ SWIGLU_BACKWARD = Exercise(
     mistakes=SWIGLU_MISTAKES,
     grows=Growth(lambda M, N: _gated(M, N), _SMALL),
     fp32="all",
+    realistic=Workload(lambda: tuple(_real_matrices(3))),
 )
 
 RMSNORM_DX = Exercise(
@@ -108,6 +113,7 @@ RMSNORM_DX = Exercise(
     mistakes=DX_MISTAKES,
     grows=Growth(lambda M, N: _normed(M, N), _SMALL, _MOST, least={"N": 2}),
     fp32="all",
+    realistic=Workload(lambda: (*_real_matrices(2), placeholder(4096), 1e-6)),
 )
 
 RMSNORM_DW = Exercise(
@@ -127,6 +133,7 @@ RMSNORM_DW = Exercise(
     mistakes=DW_MISTAKES,
     grows=Growth(lambda M, N: _with_rstd(M, N), _SMALL, _MOST),
     fp32="sums",
+    realistic=Workload(lambda: (*_real_matrices(2), placeholder(2048, dtype=torch.float32))),
 )
 
 WIRING_CASES = [

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from .... import reference
-from ....testing._checker.spec import Case, Exercise, Mistake
+from ....testing._checker.spec import Case, Exercise, Mistake, Workload, placeholder
 from ..faults import harness, mistakes_for
 from ..l10_backward_pass.autograd_harness import FAULTS, both_passes
 from ..l10_backward_pass.exercises import WIRING_CASES
@@ -62,6 +62,11 @@ def _layer(
     down = torch.randn(width, inner) / inner**0.5
     tensors = scale * torch.randn(shape), 0.5 + torch.rand(width), gate, up, down
     return *(x.to(dtype) for x in tensors), eps, (0.5 + torch.rand(width)).to(dtype)
+
+
+def _real_layer() -> tuple[Any, ...]:
+    gate, up, down = placeholder(4096, 2048), placeholder(4096, 2048), placeholder(2048, 4096)
+    return placeholder(2048, 2048), placeholder(2048), gate, up, down, 1e-5, placeholder(2048)
 
 
 def _call_with_layer(answer: Callable[..., Tensor], *values: Any) -> Tensor:
@@ -148,6 +153,7 @@ LAYER_FFN = Exercise(
     builds_on_package=True,
     has_products=True,
     roundings=4,
+    realistic=Workload(_real_layer, flops=3 * 2 * 2048 * 2048 * 4096, stages=True),
 )
 
 EXERCISES = [SWIGLU_FAKE, REGISTER_RMSNORM, LAYER_FFN]
