@@ -41,14 +41,20 @@ def _digest(notebook: Notebook) -> str:
     return hashlib.sha256(json.dumps(cells).encode()).hexdigest()[:16]
 
 
+def _blank(answer: re.Match[str]) -> str:
+    """An unindented answer is whole kernels. Raising in their place would stop the notebook."""
+    if indent := answer["indent"]:
+        return f"{indent}raise NotImplementedError  # replace this line with your code\n"
+    return "# Your kernels go here.\n"
+
+
 def render(source: Path, kind: str, repository: str = "") -> Notebook:
     """One lesson as a notebook with no outputs. `kind` is BLANK or SOLVED."""
     notebook = jupytext.read(source, fmt="py:percent")
-    blank = r"\g<indent>raise NotImplementedError  # replace this line with your code\n"
     for number, cell in enumerate(notebook.cells):
         cell.id = f"cell-{number}"
         cell.metadata = {"tags": cell.metadata["tags"]} if "tags" in cell.metadata else {}
-        cell.source = _ANSWER.sub(blank if kind == BLANK else r"\g<answer>", cell.source).rstrip()
+        cell.source = _ANSWER.sub(_blank if kind == BLANK else r"\g<answer>", cell.source).rstrip()
         if re.search(r"(BEGIN|END) SOLUTION", cell.source):
             raise ValueError(f"{source.name}, cell {number}: a SOLUTION marker has no partner")
     first_code = next(cell for cell in notebook.cells if cell.cell_type == "code")

@@ -4,7 +4,7 @@ import nbformat
 import pytest
 
 from ffn_tutorial._cli import main
-from ffn_tutorial._cli.build import BLANK, is_stale, render
+from ffn_tutorial._cli.build import BLANK, SOLVED, is_stale, render
 
 LESSON = """\
 # %% [markdown]
@@ -71,6 +71,19 @@ def test_a_forks_address_goes_into_the_first_cell_and_the_badge(source):
 )
 def test_bad_arguments(source, capsys, arguments, message):
     assert main(["build", *arguments]) == 1 and message in capsys.readouterr().err
+
+
+def test_an_unindented_answer_leaves_a_comment_and_no_signature(source):
+    helper = "def helper(secret):\n    return secret\n"
+    marked = f"### BEGIN SOLUTION\n{helper}### END SOLUTION\n\n\ndef double"
+    source.write_text(LESSON.replace("def double", marked))
+    solved, blank = (render(source, kind).cells[1].source for kind in (SOLVED, BLANK))
+    assert solved.endswith(f"{helper}\n\ndef double(x):\n    return 2 * x")
+    assert blank.endswith(
+        "# Your kernels go here.\n\n\ndef double(x):\n"
+        "    raise NotImplementedError  # replace this line with your code"
+    )
+    assert "secret" not in blank
 
 
 def test_a_marker_with_no_partner(source):
