@@ -17,6 +17,12 @@ def pytest_configure(config: pytest.Config) -> None:
     config.addinivalue_line("markers", "xdist_group: run in one pytest-xdist worker")
 
 
+def pytest_collectstart(collector: pytest.Collector) -> None:
+    """A cost card's HTML varies by device. Every other display says the same in its plain text."""
+    if hasattr(collector, "skip_compare"):  # nbval's
+        collector.skip_compare += ("text/html",)
+
+
 def pytest_report_header() -> list[str]:
     device = choose_device()
     how = "compiled for" if device.type == "cuda" else "interpreted on the"

@@ -18,6 +18,13 @@ def _seeded():
     torch.manual_seed(0)
 
 
+@pytest.fixture(autouse=True)
+def _no_cards(request, monkeypatch):
+    """A card takes seconds to compile, so only the tests that are about cards get them."""
+    if not request.node.get_closest_marker("cards"):
+        monkeypatch.setattr("ffn_tutorial.course._check.card_of", lambda answer: None)
+
+
 @pytest.fixture
 def as_gpu(monkeypatch, device):
     """Choose paths and tiles as for another GPU. With few SMs, small shapes take many rounds."""

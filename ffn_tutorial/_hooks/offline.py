@@ -2,10 +2,13 @@
 
 import contextlib
 from collections.abc import Iterator
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from .autotuner import tuners_take
 from .guard import private_api
+
+if TYPE_CHECKING:
+    from ..kernels.common.device import Gpu
 
 
 class Target(NamedTuple):
@@ -15,6 +18,12 @@ class Target(NamedTuple):
     shared_memory: int  # the most bytes that one program may use
     sms: int
     example: str
+
+    @property
+    def gpu(self) -> "Gpu":
+        from ..kernels.common.device import Gpu
+
+        return Gpu(self.arch if isinstance(self.arch, int) else 0, self.sms, self.shared_memory)
 
 
 TARGETS = {
@@ -28,6 +37,15 @@ TARGETS = {
 }
 
 
+def target_of(gpu: str) -> str:
+    """The key of `TARGETS` for a name such as "T4" or "sm_75"."""
+    for name, target in TARGETS.items():
+        if isinstance(gpu, str) and gpu.lower() in (name, target.example.lower()):
+            return name
+    known = ", ".join(target.example for target in TARGETS.values())
+    raise ValueError(f"gpu must be one of {known}, got {gpu!r}")
+
+
 @contextlib.contextmanager
 def compile_only(name: str) -> Iterator[list[Any]]:
     """Each launch on CPU tensors is compiled for the target, as it would be there, and not run.
@@ -39,7 +57,7 @@ def compile_only(name: str) -> Iterator[list[Any]]:
     import triton
 
     from ..kernels.common import checks
-    from ..kernels.common.device import KNOWN_GPUS, Gpu
+    from ..kernels.common.device import KNOWN_GPUS
     from .driver import StandInDriver
 
     class AbsentGpu(StandInDriver):
@@ -52,7 +70,7 @@ def compile_only(name: str) -> Iterator[list[Any]]:
             return GPUTarget(*target[:3])
 
     target, compiled = TARGETS[name], []
-    gpu = Gpu(target.arch if isinstance(target.arch, int) else 0, target.sms, target.shared_memory)
+    gpu = target.gpu
     original = triton.JITFunction.run
 
     def run(kernel: Any, *args: Any, grid: Any, warmup: bool, **options: Any) -> None:

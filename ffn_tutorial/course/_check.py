@@ -1,13 +1,16 @@
 """`check`: the checker, on one of the course's exercises or an instructor's own."""
 
+from collections.abc import Callable
 from functools import partial
 from typing import Any
 
 from .._machine.environment import switch_is_on
 from ..testing import Exercise
+from ..testing._checker import spec
 from ..testing._checker.report import Report
-from ..testing._checker.stages import run_stages
 from ..testing._checker.worker import SECONDS_TO_INTERPRET
+from ..testing._cost.verdict import assess
+from ._card import card_of
 from ._lessons import find_exercise
 
 REQUIRE_PASS = "FFN_TUTORIAL_REQUIRE_PASS"
@@ -25,10 +28,15 @@ def has_passed(name: str) -> bool:
 def check(name: str | Exercise, fn: Any, *, demonstration: bool = False) -> Report:
     """Judge `fn` as the answer to the exercise `name`, show the verdict, and return the report.
 
+    A kernel that is right gets a card of its cost, at a realistic size.
+
     name: may also be a `testing.Exercise`.
     demonstration: `fn` is being shown to the checker on purpose, and is not the learner's answer.
     """
-    report = run_check(name, fn, SECONDS_TO_INTERPRET)
+    answer = assess(_finder(name), fn, SECONDS_TO_INTERPRET)
+    report = answer.report
+    if answer.has_a_card:
+        report._card = card_of(answer)
     report._show()
     if not demonstration:
         _passed[report.exercise] = report.passed
@@ -38,5 +46,9 @@ def check(name: str | Exercise, fn: Any, *, demonstration: bool = False) -> Repo
 
 
 def run_check(name: str | Exercise, fn: Any, seconds: float) -> Report:
-    find = name._find if isinstance(name, Exercise) else partial(find_exercise, name)
-    return run_stages(find, fn, seconds)
+    """The verdict alone."""
+    return assess(_finder(name), fn, seconds).report
+
+
+def _finder(name: str | Exercise) -> Callable[[], spec.Exercise]:
+    return name._find if isinstance(name, Exercise) else partial(find_exercise, name)

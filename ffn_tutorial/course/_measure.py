@@ -13,7 +13,7 @@ from ..bench._agreement import check_agreement
 from ..bench._results import Row
 from ..bench._timing import time_contenders
 from ._check import has_passed
-from ._measurement import Measurement
+from ._measurement import Measurement, as_recorded
 
 # Names a folder. Each measurement taken on a GPU is also saved there, for the recorded run.
 RECORD = "FFN_TUTORIAL_RECORD"
@@ -51,7 +51,9 @@ def measure(
             print(f"{why}, and the recorded run has no measurement called {key!r}.")
         else:
             caption = f"{why}, so this is a RECORDED run on an {row.hardware.gpu}"
-            show_timings(row, caption + (", using the solved exercises" if needs else ""))
+            show_timings(
+                as_recorded(row), caption + (", using the solved exercises" if needs else "")
+            )
         return Measurement(row, recorded=True)
 
     dtype = half_dtype(device)

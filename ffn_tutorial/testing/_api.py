@@ -78,7 +78,8 @@ class Exercise:
         self.name = name
         mistakes = options.pop("mistakes", ())
         exercise = exercise_from(name, None, reference, inputs, Options.of(options, "mistakes"))
-        self._spec = replace(exercise, mistakes=mistakes_from(mistakes, exercise))
+        mistakes, example = mistakes_from(mistakes, exercise), exercise.cases[0].make
+        self._spec = replace(exercise, mistakes=mistakes, realistic=spec.Workload(example))
 
     def _find(self) -> spec.Exercise:
         return self._spec

@@ -10,12 +10,10 @@ from triton.tools.tensor_descriptor import TensorDescriptor
 
 from ffn_tutorial.course import pictures
 from ffn_tutorial.course._drawing.compiled import draw_compiled
-from ffn_tutorial.course._drawing.compiled_code import (
-    WHOLE_TILE,
-    Summary,
-    compile_for,
-    without_data,
-)
+from ffn_tutorial.testing._cost.assembly import WHOLE_TILE, Instruction
+from ffn_tutorial.testing._cost.compiled import Kernel
+from ffn_tutorial.testing._cost.figures import compile_for
+from ffn_tutorial.testing._cost.inputs import to_layouts
 
 TILE = torch.empty(64, 64, dtype=torch.float16, device="meta")
 
@@ -38,14 +36,14 @@ def square(x, block=64):
 def test_a_product_gets_wide_loads_and_tensor_cores(target, instruction):
     (kernel,) = compile_for(target, square, (TILE,))
     assert kernel.name == "square_kernel" and kernel.shared_memory >= TILE.nbytes
-    assert set(kernel.loads) == {16} and kernel.stores
+    assert set(kernel.widths(of_loads=True)) == {16} and kernel.widths(of_loads=False)
     assert [name.startswith(instruction) for name in kernel.tensor_core] == [True]
 
 
 @pytest.mark.parametrize("view", [TILE.new_empty(64, 65), TILE.new_empty(64, 80)[:, 1:]])
 def test_an_odd_stride_or_start_narrows_the_loads(view):
     (kernel,) = compile_for("sm_90", square, (view,))
-    assert set(kernel.loads) == {2}
+    assert set(kernel.widths(of_loads=True)) == {2}
 
 
 @triton.jit
@@ -58,8 +56,9 @@ def test_descriptors_move_whole_tiles_and_a_repeated_launch_counts_once():
         for _ in range(2):
             copy_kernel[(1,)](*(TensorDescriptor.from_tensor(t, [64, 64]) for t in (x, x.clone())))
 
-    (kernel,) = compile_for("sm_90", copy_twice, (TILE,))
-    assert (set(kernel.loads), set(kernel.stores)) == ({WHOLE_TILE}, {WHOLE_TILE})
+    kernel, _ = kernels = compile_for("sm_90", copy_twice, (TILE,))
+    assert set(kernel.widths(of_loads=True)) == set(kernel.widths(of_loads=False)) == {WHOLE_TILE}
+    assert len(draw_compiled(kernels, "sm_90").subfigs) == 1
     assert not kernel.tensor_core
 
 
@@ -83,17 +82,18 @@ def blank_kernel(x_ptr):
 )
 def test_a_launcher_with_nothing_to_show_gets_a_note(launcher, words):
     note = compile_for("sm_90", launcher, (TILE,))
-    assert words in note
     assert words in " ".join(text.get_text() for text in draw_compiled(note, "sm_90").texts)
 
 
 def test_no_data_is_sent():
-    assert len(pickle.dumps(without_data((torch.empty(2**20), [torch.empty(2**20)], 3)))) < 1000
+    assert (
+        len(pickle.dumps(to_layouts((torch.empty(2**20), [torch.empty(2**20)], 3), False))) < 1000
+    )
 
 
 @pytest.mark.parametrize(("target", "too_much"), [("sm_75", True), ("sm_90", False)])
 def test_shared_memory_is_set_against_the_targets_limit(target, too_much):
-    figure = draw_compiled([Summary("kernel", 100_000, 4, {16: 2}, {}, {})], target)
+    figure = draw_compiled([Kernel("kernel", 100_000, 4, [Instruction(True, 16, 1)], {})], target)
     assert ("TOO MUCH" in figure.axes[0].texts[0].get_text()) == too_much
     assert f"compiled for {target}" in figure.subfigs[0].get_suptitle()
 

@@ -32,7 +32,7 @@ def _move_in(folder: str) -> None:
 def _skip_checks_and_displays() -> None:
     for name in ("check", "measure", "pictures", "show_source"):
         setattr(course, name, MagicMock())
-    for name in ("check", "assert_correct"):
+    for name in ("check", "assert_correct", "cost"):
         setattr(testing, name, MagicMock())
     sys.modules[f"{course.__name__}.pictures"] = course.pictures
 

@@ -17,7 +17,7 @@ from ...course._lessons import find_exercise
 from ...testing._checker.report import FAILED, NOT_ATTEMPTED, PASSED
 from ...testing._checker.shipping import unpack
 from ...testing._checker.spec import Exercise
-from ...testing._checker.stages import run_stages
+from ...testing._cost.verdict import assess
 from .child import Job, log, prepare
 from .homework import Homework, import_file
 from .submissions import defines
@@ -50,7 +50,7 @@ def _finder(name: str, homework: Homework | None) -> tuple[Callable[[], Exercise
 def _verdict(find: Callable[[], Exercise], function: Any, seconds: float) -> tuple[str, str, str]:
     """The status, the reason, and the mistake to count it under."""
     try:
-        report = run_stages(find, function, seconds)
+        report = assess(find, function, seconds).report
     except (RuntimeError, TypeError) as error:
         return FAILED, f"It could not be checked: {str(error).splitlines()[-1]}", "error"
     if report.passed:

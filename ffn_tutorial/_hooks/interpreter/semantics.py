@@ -36,6 +36,11 @@ def _refuse(*args: Any) -> None:
     raise NotImplementedError("this libdevice function is not supported in interpreter mode")
 
 
+def turns_of(turns: range) -> Iterator[int]:
+    """All of them, unless `sampling` has replaced this."""
+    return iter(turns)
+
+
 def loop(
     interpreter: Any, arg1: Any, arg2: Any = None, step: Any = None, **hints: Any
 ) -> Iterator[Any]:
@@ -51,7 +56,7 @@ def loop(
     if any(x.handle.data.size > 1 for x in bounds):
         raise TypeError("For loop bound must be a scalar, got a block")
     dtype = tl.int64 if any(x.dtype.int_bitwidth == 64 for x in bounds) else tl.int32
-    for i in range(*map(operator.index, bounds)):
+    for i in turns_of(range(*map(operator.index, bounds))):
         yield tl.tensor(interpreter.TensorHandle(np.array([i], dtype.name), dtype), dtype)
 
 

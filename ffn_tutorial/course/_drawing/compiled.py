@@ -12,7 +12,10 @@ from ..._display.pictures import show_picture
 from ..._display.style import INK, OURS, READ, WRITTEN, WRONG, new_figure
 from ..._hooks.decorators import is_decorated
 from ..._hooks.offline import TARGETS
-from .compiled_code import WHOLE_TILE, Summary, compile_for, without_data
+from ...testing._cost.assembly import WHOLE_TILE
+from ...testing._cost.compiled import Kernel
+from ...testing._cost.figures import compile_for
+from ...testing._cost.inputs import to_layouts
 
 _MOST_KERNELS = 4
 
@@ -33,11 +36,12 @@ def _draw_shared_memory(axes: Axes, used: int, limit: int) -> None:
     axes.set(title="Shared memory", xlabel="KB a program (dashed: the limit)")
 
 
-def _draw_accesses(axes: Axes, kernel: Summary) -> None:
-    widths = [*sorted({2, 4, 8, 16, *kernel.loads, *kernel.stores} - {WHOLE_TILE}), WHOLE_TILE]
+def _draw_accesses(axes: Axes, kernel: Kernel) -> None:
+    loads, stores = kernel.widths(of_loads=True), kernel.widths(of_loads=False)
+    widths = [*sorted({2, 4, 8, 16, *loads, *stores} - {WHOLE_TILE}), WHOLE_TILE]
     kinds = [
-        ("loads", kernel.loads, READ, "", -0.2),
-        ("stores", kernel.stores, WRITTEN, "///", 0.2),
+        ("loads", loads, READ, "", -0.2),
+        ("stores", stores, WRITTEN, "///", 0.2),
     ]
     for label, counts, colour, hatch, shift in kinds:
         heights = [counts.get(width, 0) for width in widths]
@@ -45,7 +49,7 @@ def _draw_accesses(axes: Axes, kernel: Summary) -> None:
         bars = axes.bar(places, heights, 0.4, fc=colour, ec=INK, lw=0, hatch=hatch, label=label)
         axes.bar_label(bars, [str(height or "") for height in heights], fontsize=9)
     axes.set_xticks(range(len(widths)), [str(width or "tile") for width in widths])
-    most = max([1, *kernel.loads.values(), *kernel.stores.values()])
+    most = max([1, *loads.values(), *stores.values()])
     axes.set(
         ylim=(0, 1.7 * most),
         yticks=[],
@@ -63,7 +67,8 @@ def _draw_tensor_cores(axes: Axes, counts: dict[str, int]) -> None:
     axes.set_axis_off()
 
 
-def draw_compiled(kernels: Sequence[Summary] | str, target: str) -> Figure:
+def draw_compiled(kernels: Sequence[Kernel] | str, target: str) -> Figure:
+    kernels = kernels or "The function launched no Triton kernel."
     where = f"compiled for {target} ({TARGETS[target].example})"
     if isinstance(kernels, str):
         figure = new_figure(2.2, "once a kernel compiles, this shows what the compiler made of it.")
@@ -71,6 +76,7 @@ def draw_compiled(kernels: Sequence[Summary] | str, target: str) -> Figure:
         lines = [line for part in kernels.splitlines() for line in textwrap.wrap(part, 100)]
         figure.text(0.02, 0.8, "\n".join(lines[:8]), va="top", parse_math=False)
         return figure
+    kernels = list({kernel.assembly: kernel for kernel in kernels}.values())
     shown = kernels[:_MOST_KERNELS]
     figure = new_figure(
         0.6 + 2.4 * len(shown),
@@ -100,10 +106,10 @@ def compiled(launcher: Callable[..., Any], *args: Any) -> None:
     if not callable(launcher) or is_decorated(launcher):
         given = type(launcher).__name__
         raise TypeError(f"launcher must be the Python function that launches a kernel, got {given}")
-    layouts = without_data(args)  # the widget must not keep the tensors alive
+    layouts = to_layouts(args, floats=False)  # the widget must not keep the tensors alive
 
     @functools.cache
-    def kernels_for(target: str) -> list[Summary] | str:
+    def kernels_for(target: str) -> list[Kernel] | str:
         return compile_for(target, launcher, layouts)
 
     options = [(f"{target.example} ({name})", name) for name, target in TARGETS.items()]

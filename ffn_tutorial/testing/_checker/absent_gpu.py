@@ -3,7 +3,9 @@
 import contextlib
 import sys
 import types
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
+from unittest import mock
 
 import torch
 
@@ -56,7 +58,7 @@ ANSWERS: dict[str, Any] = {
     "device_count": _always(1),
     "current_device": _always(0),
     "get_device_name": _always(StandInProperties.name),
-    "get_device_capability": _always((StandInProperties.major, StandInProperties.minor)),
+    "get_device_capability": lambda *_, **__: (StandInProperties.major, StandInProperties.minor),
     "get_device_properties": _always(StandInProperties()),
     "mem_get_info": _always((_MEMORY, _MEMORY)),
     **dict.fromkeys(("current_stream", "default_stream"), _always(StandInQueue())),
@@ -68,6 +70,30 @@ ANSWERS: dict[str, Any] = {
 
 def is_fooled(asker: types.FrameType) -> bool:
     return (asker.f_globals.get("__name__") or "").partition(".")[0] not in _NOT_FOOLED
+
+
+def names_gpu(value: Any) -> bool:
+    return isinstance(value, (str, torch.device)) and str(value).partition(":")[0] == "cuda"
+
+
+def pretended(func: Callable[..., Any], says_cuda: bool) -> Any:
+    """What a CPU tensor's `.is_cuda` or `.device` claims, if `func` reads one. A mode calls this."""
+    attribute = getattr(func, "__self__", None)
+    if attribute is torch.Tensor.device and says_cuda and is_fooled(sys._getframe(2)):
+        return torch.device("cuda", 0)
+    return attribute is torch.Tensor.is_cuda
+
+
+def for_the_cpu(
+    func: Callable[..., Any], args: Sequence[Any], kwargs: dict[str, Any]
+) -> tuple[Callable[..., Any], Sequence[Any], dict[str, Any]]:
+    """The same call of PyTorch's, with the CPU wherever it names a GPU."""
+    cpu = torch.device("cpu")
+    if getattr(func, "__name__", "") == "cuda":
+        return torch.Tensor.to, (args[0], cpu), {}
+    if isinstance(kwargs.get("device"), int) or names_gpu(kwargs.get("device")):
+        kwargs = kwargs | {"device": cpu}
+    return func, [cpu if names_gpu(arg) else arg for arg in args], kwargs
 
 
 class _CudaWithAStandIn(types.ModuleType):
@@ -95,3 +121,27 @@ def pretend_there_is_a_gpu() -> None:
         stand_in_for_driver(
             Gpu(arch, facts.multi_processor_count, facts.shared_memory_per_block_optin)
         )
+
+
+@contextlib.contextmanager
+def standing_in_for(target: str) -> Iterator[None]:
+    """For a while, launchers find that GPU, with all of its SMs. So do the package's."""
+    from ..._hooks.offline import TARGETS
+    from ...kernels.common.device import KNOWN_GPUS
+
+    gpu = TARGETS[target].gpu
+    facts: dict[str, Any] = {
+        "major": gpu.arch // 10,
+        "minor": gpu.arch % 10,
+        "multi_processor_count": gpu.sms,
+        "shared_memory_per_block_optin": gpu.shared_memory,
+    }
+    try:
+        with (
+            mock.patch.multiple(StandInProperties, **facts),
+            mock.patch.dict(KNOWN_GPUS, {torch.device("cpu"): gpu}),
+        ):
+            pretend_there_is_a_gpu()
+            yield
+    finally:
+        pretend_there_is_a_gpu()

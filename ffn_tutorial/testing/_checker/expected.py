@@ -8,9 +8,9 @@ import torch
 from torch import Tensor
 from torch.overrides import TorchFunctionMode
 
+from .absent_gpu import names_gpu
 from .arguments import map_leaves
 from .outcome import Outcome, differentiate, results_in
-from .sandbox import names_gpu
 from .spec import Exercise
 
 _NARROW = (torch.float16, torch.bfloat16, torch.float32)

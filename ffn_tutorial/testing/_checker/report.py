@@ -31,6 +31,20 @@ class Finding:
     maps: list[Map] = field(default_factory=list)
 
 
+@dataclass(frozen=True)
+class Card:
+    """What a call costs, ready to show. It varies with the device and with Triton's version."""
+
+    text: str
+    html: str
+
+    def show(self) -> None:
+        """In a notebook its plain text is always the same, and that is all that nbval compares."""
+        from ..._display.notebook import in_notebook, show
+
+        show("[A card of the cost]" if in_notebook() else self.text, {"text/html": self.html})
+
+
 @dataclass(repr=False)
 class Report:
     """The result of `check`. `str()` explains it.
@@ -47,6 +61,7 @@ class Report:
     _usual_gaps: list[str] = field(default_factory=list)
     _checked: str = ""
     _note: str = ""
+    _card: Card | None = None
     _own_kernel: bool = False  # whether a kernel from outside the package was launched
     _shown_in: int | None = None  # the cell that called `check`
 
@@ -91,7 +106,8 @@ class Report:
         return "\n".join(f"  {row}" for row in rows)
 
     def __str__(self) -> str:
-        return f"{self!r}\n{self._details_text(usual_gaps=True)}".rstrip()
+        card = self._card.text if self._card else ""
+        return "\n".join(filter(None, [repr(self), self._details_text(usual_gaps=True), card]))
 
     def _details_html(self) -> str:
         rows = []
@@ -118,6 +134,8 @@ class Report:
                 from .picture import show_maps
 
                 show_maps(self._finding.maps)
+        if self._card:
+            self._card.show()
 
     def _ipython_display_(self) -> None:
         if self._shown_in != current_cell():

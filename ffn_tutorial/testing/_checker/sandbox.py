@@ -1,6 +1,5 @@
 """The tensors that a learner's launcher sees, and what PyTorch does with them."""
 
-import sys
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from typing import Any
@@ -11,13 +10,13 @@ from torch.overrides import TorchFunctionMode
 
 from ..._hooks.custom_ops import body_under, is_custom_operator
 from ..._hooks.overrides import without_overrides
-from .absent_gpu import is_fooled
+from .absent_gpu import for_the_cpu, pretended
 from .trace import SourceLine, current_line, tensors_in
 
 _GUARD = 4096  # elements on each side of a tensor
-_UNINITIALISED = {"empty", "empty_like", "empty_strided", "new_empty", "new_empty_strided"}
+UNINITIALISED = {"empty", "empty_like", "empty_strided", "new_empty", "new_empty_strided"}
 # Functions that take a tensor only for its shape, dtype or device.
-_FRESH = _UNINITIALISED | {
+FRESH = UNINITIALISED | {
     "zeros_like", "ones_like", "full_like", "new_zeros", "new_ones", "new_full", "zero_", "fill_",
 }  # fmt: skip
 # Functions that move values about and compute nothing. Views need no entry.
@@ -121,21 +120,15 @@ class Sandbox(TorchFunctionMode):
         args: Sequence[Any] = (),
         kwargs: dict[str, Any] | None = None,
     ) -> Any:
-        name, kwargs = getattr(func, "__name__", ""), dict(kwargs or {})
-        attribute = getattr(func, "__self__", None) if name == "__get__" else None
+        kwargs = kwargs or {}
         if is_custom_operator(func):
             with body_under(func, self):
                 return func(*args, **kwargs)
         if self.device.type == "cpu":  # code written for a GPU runs here unchanged
-            if attribute is Tensor.is_cuda:
-                return True
-            if attribute is Tensor.device and self.says_cuda and is_fooled(sys._getframe(1)):
-                return torch.device("cuda", 0)
-            if name == "cuda":
-                name, func, args, kwargs = "to", Tensor.to, (args[0], self.device), {}
-            args = [self.device if names_gpu(arg) else arg for arg in args]
-            if isinstance(kwargs.get("device"), int) or names_gpu(kwargs.get("device")):
-                kwargs["device"] = self.device
+            if answer := pretended(func, self.says_cuda):
+                return answer
+            func, args, kwargs = for_the_cpu(func, args, kwargs)
+        name = getattr(func, "__name__", "")
         stays_on_cpu = self._stays_on_cpu(name, args, kwargs)
         result = func(*args, **kwargs)
         if (
@@ -144,13 +137,13 @@ class Sandbox(TorchFunctionMode):
             and storage_of(result) in self.left_on_cpu
         ):
             result = result.clone()  # as sending it to a GPU would
-        if name in _UNINITIALISED and result.numel() > 0:
+        if name in UNINITIALISED and result.numel() > 0:
             result = self.place(result, keep_values=False)
         elif name in _READS_OUT and storage_of(args[0]) in self.derived:
             self._read_out = ("tolist" if name == "tolist" else "numpy", current_line()[0])
-        elif name not in _FRESH:
+        elif name not in FRESH:
             self._follow(name, args, kwargs, result)
-        for x in _with_memory(result):
+        for x in with_memory(result):
             self._keep(x)
             if stays_on_cpu:
                 self.left_on_cpu.setdefault(storage_of(x), stays_on_cpu)
@@ -167,7 +160,7 @@ class Sandbox(TorchFunctionMode):
             return name, current_line()[0]
         if not self.left_on_cpu:
             return None
-        sources = [self.left_on_cpu.get(storage_of(x)) for x in _with_memory([args, kwargs])]
+        sources = [self.left_on_cpu.get(storage_of(x)) for x in with_memory([args, kwargs])]
         return sources[0] if sources and all(sources) else None
 
     def _note_strangers(self, storages: set[int]) -> None:
@@ -176,13 +169,11 @@ class Sandbox(TorchFunctionMode):
             self.computed |= dict.fromkeys(storages - self._known, self._read_out)
 
     def _follow(self, name: str, args: Sequence[Any], kwargs: dict[str, Any], result: Any) -> None:
-        sources = {storage_of(x) for x in _with_memory([args, kwargs])}
+        sources = {storage_of(x) for x in with_memory([args, kwargs])}
         self._note_strangers(sources)
-        in_place = name.startswith(("__i", "__set")) or "out" in kwargs
-        in_place |= name.endswith("_") and not name.endswith("__")
-        for x in _with_memory(args[0] if name == "__setitem__" else result):
+        for x in with_memory(args[0] if name == "__setitem__" else result):
             target = storage_of(x)
-            if target in sources and not in_place:
+            if target in sources and not works_in_place(name, kwargs):
                 continue  # a view
             self.copied_from.setdefault(target, set()).update(sources)
             if sources & self.derived:
@@ -201,11 +192,12 @@ class Sandbox(TorchFunctionMode):
         return found
 
 
-def _with_memory(value: Any) -> list[Tensor]:
+def with_memory(value: Any) -> list[Tensor]:
     return [
         x for x in tensors_in(value) if x.layout == torch.strided and x.numel() and not x.is_meta
     ]
 
 
-def names_gpu(value: Any) -> bool:
-    return isinstance(value, (str, torch.device)) and str(value).partition(":")[0] == "cuda"
+def works_in_place(name: str, kwargs: dict[str, Any]) -> bool:
+    is_marked = name.endswith("_") and not name.endswith("__")
+    return is_marked or name.startswith(("__i", "__set")) or "out" in kwargs

@@ -60,7 +60,7 @@ class Example:
 class Workload:
     """An input of a realistic size, at which a right answer's cost is judged."""
 
-    # The arguments. A float tensor whose values do not matter is a `placeholder`, and others are on
+    # The arguments. A tensor whose values do not matter is a `placeholder`, and others are on
     # the CPU. torch's generator is seeded first.
     make: Callable[[], tuple[Any, ...]]
     flops: float = 0  # of its matrix products
@@ -81,6 +81,7 @@ class Budget:
     programs: int = 100  # the fewest that share the work
     load_bytes: int = 8  # the narrowest that a main load may be
     spilled_bytes: int = 128  # at most
+    needs_tma: bool = False  # whether the main loads must go through descriptors
 
 
 def _call_directly(function: Callable[..., Any], *args: Any) -> Any:

@@ -24,11 +24,17 @@ if TYPE_CHECKING:
 
 _PACKAGE = Path(__file__).parents[2]
 _MOST_LANES = 10**8  # about a gigabyte of records
-# Work is counted and not timed, so that every machine tries the same inputs. It is roughly seconds.
-_WORK_OF_AN_ACCESS, _WORK_OF_A_LANE = 1e-4, 3e-8
-_WORK_OF_AN_OPERATION, _WORK_OF_ITS_LANE = 6e-5, 1.5e-8
 _MOST_WORK_BETWEEN_ACCESSES = 5.0
 _STUCK_AFTER = 1000  # accesses
+
+
+def work_of_an_access(lanes: int) -> float:
+    """Work is counted and not timed, so that every machine does the same. It is roughly seconds."""
+    return 1e-4 + lanes * 3e-8
+
+
+def work_of_an_operation(lanes: int) -> float:
+    return 6e-5 + lanes * 1.5e-8
 
 
 class TooManyAccesses(Exception):
@@ -217,7 +223,7 @@ class Tracer:
             self._turns.clear()
 
     def _count_operation(self, lanes: int) -> None:
-        self.work += _WORK_OF_AN_OPERATION + lanes * _WORK_OF_ITS_LANE
+        self.work += work_of_an_operation(lanes)
         if self.work - self._work_at_access > _MOST_WORK_BETWEEN_ACCESSES:
             raise TooManyAccesses(
                 "It goes on computing, and stores nothing: is there an endless loop?"
@@ -274,7 +280,7 @@ class Tracer:
 
     def _count(self, program: tuple[int, ...], lanes: int) -> None:
         self._lanes += lanes
-        self.work += _WORK_OF_AN_ACCESS + lanes * _WORK_OF_A_LANE
+        self.work += work_of_an_access(lanes)
         foreseen = self._work_at_access = self.work
         if program == self._first_program:  # the others will do as much
             others = math.prod(self.launches[-1].grid) - 1

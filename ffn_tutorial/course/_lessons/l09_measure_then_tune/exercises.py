@@ -9,7 +9,7 @@ from torch import Tensor
 
 from .... import reference
 from ....testing._checker.attempt import Attempt
-from ....testing._checker.spec import Case, Exercise, Growth, Mistake
+from ....testing._checker.spec import Case, Exercise, Growth, Mistake, Workload, placeholder
 from .pretend_gpu import PretendGpu
 
 # Timing
@@ -215,6 +215,9 @@ PERSISTENT_KERNEL = Exercise(
         {"M": 3, "K": 5, "N": 7},
     ),
     writes_once=True,
+    realistic=Workload(
+        lambda: (placeholder(4096, 4096), placeholder(4096, 4096), 264, 64, 128), flops=2 * 4096**3
+    ),
 )
 
 # One token
@@ -284,6 +287,7 @@ MATVEC = Exercise(
         most={"K": 65_536},
     ),
     fp32="all",
+    realistic=Workload(lambda: (placeholder(8192), placeholder(4096, 8192))),
 )
 
 EXERCISES = [SECONDS_PER_CALL, LEAST_TIME, PERSISTENT_KERNEL, MATVEC]

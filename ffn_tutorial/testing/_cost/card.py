@@ -1,0 +1,135 @@
+"""The card: a call's figures and one piece of advice, as text and as HTML."""
+
+import html
+import re
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from .._checker.report import Card
+from .._checker.spec import Budget, Workload
+from .advice import Advice, all_advice, best_advice
+from .budget import misses
+from .figures import Figures
+from .units import in_bytes
+
+_UNKNOWN = "?"
+_CELL = "padding:0.1em 1.2em 0.1em 0;text-align:left;vertical-align:top"
+
+
+class Column(NamedTuple):
+    label: str
+    value: str
+    limit: str = ""
+
+
+def _programs(figures: Figures) -> str:
+    if figures.count is None:
+        return _UNKNOWN
+    launches = figures.count.launches
+    text = f"{sum(launch.programs for launch in launches):,}"
+    text += f" in {len(launches)} launches" * (len(launches) != 1)
+    idle = [
+        x.working_programs for x in figures.main_launches if 2 * x.working_programs < x.programs
+    ]
+    return text + (f" (as if {min(idle):,})" if idle else "")
+
+
+def _load_width(figures: Figures) -> str:
+    loads = figures.main_loads()
+    width = loads[0][0] if loads else figures.load_bytes
+    if figures.loads_whole_tiles:
+        return "whole tiles"
+    return in_bytes(width) if width else _UNKNOWN
+
+
+def _columns(figures: Figures, budget: Budget) -> list[Column]:
+    def worst(name: str) -> str:
+        value = figures.worst(lambda kernel: getattr(kernel, name))
+        if value is None:
+            return _UNKNOWN
+        return f"{value} a thread" if name == "registers" else in_bytes(value) if value else "none"
+
+    least_width = "whole tiles" if budget.needs_tma else f"≥ {in_bytes(budget.load_bytes)}"
+    moved = coalescing = _UNKNOWN
+    if count := figures.whole_count:
+        moved = f"{in_bytes(count.far_bytes)}, {count.traffic:.2f} × the least"
+        coalescing = f"{count.far_coalescing:.0%}"
+    return [
+        Column("Programs", _programs(figures), f"≥ {budget.programs}"),
+        Column("Bytes moved", moved, f"≤ {budget.traffic:g} ×"),
+        Column("Coalescing", coalescing, f"≥ {budget.coalescing:.0%}"),
+        Column("Load width", _load_width(figures), least_width),
+        Column("Registers", worst("registers")),
+        Column("Spills", worst("spilled_bytes"), f"≤ {in_bytes(budget.spilled_bytes)}"),
+        Column("Shared memory", worst("shared_memory")),
+    ]
+
+
+def _advice(figures: Figures, workload: Workload | None, budget: Budget | None) -> Advice | None:
+    """What would bring it within its budget comes first."""
+    miss = next(misses(figures, budget), None) if budget else None
+    fitting = (a for a in all_advice(figures) if miss and a.kind in miss.advised_by)
+    return next(fitting, None) or best_advice(figures, workload)
+
+
+def _remarks(figures: Figures, advice: Advice | None) -> list[tuple[str, str]]:
+    rows = [("Note", figures.gap)] * bool(figures.gap)
+    if advice:
+        rows.append(("Most worth improving", advice.sentence))
+        rows += [("Your line", str(advice.line))] * bool(advice.line)
+    elif not figures.gap and not figures.kernels:
+        rows.append(("Note", "It launched no Triton kernel."))
+    elif not figures.gap:
+        has_product = any(launch.has_product for launch in figures.main_launches)
+        excuse = " A product loads its inputs many times over, and the cache serves most of that."
+        rows.append(
+            ("Most worth improving", "Nothing that counts can show." + excuse * has_product)
+        )
+    return rows
+
+
+def _as_html(label: str, text: str) -> str:
+    text = html.escape(text)
+    if label == "Your line":
+        return f'<span style="font-family:monospace">{text}</span>'
+    return re.sub(r"`(\w+)`", r"<code>\1</code>", text)
+
+
+def make_card(
+    figures: Figures,
+    inputs: str,
+    workload: Workload | None = None,
+    budget: Budget | None = None,
+    timed: Sequence[tuple[str, str]] = (),
+) -> Card:
+    """inputs: describes them. timed: further rows, from a GPU."""
+    is_sampled = figures.count and any(launch.is_sampled for launch in figures.count.launches)
+    how = (
+        "compiled" if figures.count is None else "counted on a sample" if is_sampled else "counted"
+    )
+    title = f"Cost, {how} for the {figures.target.example}" + f" ({inputs})" * bool(inputs)
+    columns = _columns(figures, budget or Budget())
+    remarks = [*timed, *_remarks(figures, _advice(figures, workload, budget))]
+
+    lines = [f"{title}:"]
+    for label, value, limit in columns:
+        lines.append(f"  {label}: {value}" + f"  (budget: {limit})" * bool(budget and limit))
+    lines += [f"  {label}: {text}" for label, text in remarks]
+
+    def row(tag: str, cells: Sequence[str]) -> str:
+        inner = "".join(f'<{tag} style="{_CELL}">{html.escape(cell)}</{tag}>' for cell in cells)
+        return f'<tr style="background:none">{inner}</tr>'
+
+    labels, values, limits = zip(*columns, strict=True)
+    table = row("th", labels) + row("td", values)
+    table += row("td", [limit and f"budget {limit}" for limit in limits]) * bool(budget)
+    parts = [
+        f'<p style="margin:0.3em 0;opacity:0.75">{html.escape(title)}</p>',
+        f'<table style="margin:0.3em 0;table-layout:auto">{table}</table>',
+        *(f'<p style="margin:0.3em 0"><b>{k}:</b> {_as_html(k, v)}</p>' for k, v in remarks),
+    ]
+    style = "border-left:4px solid #0072B2;padding:0.1em 0.8em;max-width:60em;overflow-x:auto"
+    return Card(
+        "\n".join(f"  {line}" for line in lines),
+        f'<div class="tex2jax_ignore mathjax_ignore" style="{style}">{"".join(parts)}</div>',
+    )
