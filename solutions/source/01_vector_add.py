@@ -439,11 +439,11 @@ ft.course.measure(
 )
 
 # %% [markdown]
-# Look for bars of nearly the same length. Your five lines should keep up with PyTorch, and neither
-# can get far ahead of the copy. When a kernel is level with a copy, stop tuning it. The only gain
-# left is to move fewer bytes, by fusing it with the kernel before or after.
+# Look for bars of nearly the same length. Five lines of Triton should keep up with PyTorch, and
+# neither can get far ahead of the copy. When a kernel is level with a copy, stop tuning it. The
+# only gain left is to move fewer bytes, by fusing it with the kernel before or after.
 #
-# Does the block size matter? Here is your `add_constant` with five of them.
+# Does the block size matter? Here is `add_constant` with five of them.
 
 # %% tags=["nbval-ignore-output"]
 BLOCKS = {f"BLOCK = {block}": block for block in (16, 64, 256, 1024, 4096)}
@@ -470,13 +470,10 @@ ft.course.measure(
 #
 # ## The finished kernel
 #
-# This is the package's version, `ft.vector_add`.
-
-# %%
-ft.course.show_source("vector_add")
-
-# %% [markdown]
-# It is your kernel, with the care that a library needs.
+# The package's version is `ft.vector_add`. It is a whole answer to Exercise 2, so we do not print
+# it here. Once yours has passed, run `ft.course.show_source("vector_add")` in a new cell.
+#
+# It is the same five lines, with the care that a library needs.
 #
 # - **64-bit offsets.** A program id is a 32-bit integer. Past $2^{31}$ elements, `pid * BLOCK`
 #   would wrap round to a negative offset, which `offs < n` lets through.
@@ -504,8 +501,8 @@ ft.course.show_source("vector_add")
 #
 # </details>
 #
-# **Your `vector_add` is level with a copy. How could `x + y + z` still be made faster than two
-# calls to it?**
+# **Suppose that `vector_add` is level with a copy. How could `x + y + z` still be made faster than
+# two calls to it?**
 #
 # <details><summary>Answer</summary>
 #

@@ -11,7 +11,8 @@
 # - use strides to read any matrix, transposed or sliced, with no copy;
 # - build two-dimensional blocks of pointers, and mask them;
 # - loop inside a kernel, adding into an accumulator;
-# - write a matmul for any shape, and say why it works in tiles.
+# - write a matmul for any shape, and say why it works in tiles;
+# - multiply a whole batch of matrices in one launch.
 
 # %% tags=["nbval-ignore-output"]
 import ffn_tutorial as ft
@@ -374,7 +375,7 @@ ft.course.pictures.trace(matmul, torch.randn(100, 80), torch.randn(80, 150))
 # **TF32**, a format with about three decimal digits, so that the tensor cores can take them. The
 # checker allows for this. `tl.dot(a, b, input_precision="ieee")` keeps every digit, and is slower.
 #
-# ### Exercise 4: find the bug
+# ### Exercise 4: find the bug, then add a batch
 #
 # This matmul is written a little differently: it works out its pointers afresh on each turn, which
 # is fine. It stays in bounds, and it passed all of its author's tests.
@@ -398,11 +399,11 @@ def faulty_matmul_kernel(
     tl.store(c_ptr + rows * N + cols, total, mask=(rows < M) & (cols < N))
 
 
-def launch_in_tiles_of_32(kernel, a: torch.Tensor, b: torch.Tensor) -> torch.Tensor:
+def faulty_matmul(a: torch.Tensor, b: torch.Tensor) -> torch.Tensor:
     (M, K), N = a.shape, b.shape[1]
     c = a.new_empty((M, N))
     grid = (triton.cdiv(M, 32), triton.cdiv(N, 32))
-    kernel[grid](a, b, c, M, N, K, *a.stride(), *b.stride(), BLOCK=32)
+    faulty_matmul_kernel[grid](a, b, c, M, N, K, *a.stride(), *b.stride(), BLOCK=32)
     return c
 
 
@@ -415,33 +416,53 @@ def launch_in_tiles_of_32(kernel, a: torch.Tensor, b: torch.Tensor) -> torch.Ten
 row = torch.tensor([[2048.0] + [1 / 64] * 4096], device=DEVICE)
 ones = torch.ones(4097, 1, device=DEVICE)
 for dtype in (torch.float32, torch.float16):
-    got = launch_in_tiles_of_32(faulty_matmul_kernel, row.to(dtype), ones.to(dtype))
+    got = faulty_matmul(row.to(dtype), ones.to(dtype))
     print(f"{dtype}: the kernel gives {got.item()}")
 print(f"2112 itself fits in fp16: {torch.tensor(2112.0).half().item()}")
 
 # %% [markdown]
-# Copy the kernel's body into the blank and correct it. `repaired_matmul(a, b)` must meet the
-# statement of Exercise 3.
+# Copy the kernel's body into the blank and correct it. Then teach it one thing more.
+#
+# Attention needs many small products at once, one for each of its heads. A launch for each would
+# leave most of the GPU idle. A **batched matmul**, `torch.bmm` in PyTorch, does them all in one. The
+# grid gets a third axis, and `tl.program_id(2)` says which product a program works on.
+#
+# `batched_matmul(a, b)` returns a new tensor `c`, with `c[i] = a[i] @ b[i]`, from one launch.
+#
+# - `a` is `(B, M, K)` and `b` is `(B, K, N)`, for any sizes from 1 up. `B` is at most 65,535, the
+#   limit of a grid's third axis.
+# - They may have any strides. `stride_ab` is one step along `B` in `a`. It is 0 if the whole batch
+#   shares one matrix.
+# - Both are fp32, or both are fp16. `c` has the same dtype, and is contiguous. The sum is kept in
+#   fp32.
 #
 # <details><summary>Hint 1</summary>
 #
-# Each turn of the loop adds about 0.5. Try `torch.tensor(2048.0).half() + 0.5` in a new cell.
+# The bug first. Each turn of the loop adds about 0.5. Try `torch.tensor(2048.0).half() + 0.5` in a
+# new cell. Rounding to fp16 once is harmless. How many times does this kernel round each output?
 #
 # </details>
 # <details><summary>Hint 2</summary>
 #
-# fp16 keeps about three decimal digits. Rounding to it once is harmless. How many times does this
-# kernel round each output?
+# The batch is one more index times its stride. Move each of the three pointers to the start of this
+# program's matrix, and the rest of the kernel need not know. `c` has no stride argument: how far
+# apart are its matrices?
 #
 # </details>
 
 
 # %%
 @triton.jit
-def repaired_matmul_kernel(
-    a_ptr, b_ptr, c_ptr, M, N, K, stride_am, stride_ak, stride_bk, stride_bn, BLOCK: tl.constexpr
-):
+def batched_kernel(
+    a_ptr, b_ptr, c_ptr, M, N, K,
+    stride_ab, stride_am, stride_ak, stride_bb, stride_bk, stride_bn, BLOCK: tl.constexpr,
+):  # fmt: skip
     ### BEGIN SOLUTION
+    batch = tl.program_id(2)
+    a_ptr += batch * stride_ab
+    b_ptr += batch * stride_bb
+    c_ptr += batch * M * N
+
     rows = tl.program_id(0) * BLOCK + tl.arange(0, BLOCK)[:, None]
     cols = tl.program_id(1) * BLOCK + tl.arange(0, BLOCK)[None, :]
     # In fp16, the next number after 2048 is 2050, so adding 0.5 changed nothing. Sum in fp32, and
@@ -458,12 +479,16 @@ def repaired_matmul_kernel(
     ### END SOLUTION
 
 
-def repaired_matmul(a: torch.Tensor, b: torch.Tensor) -> torch.Tensor:
-    return launch_in_tiles_of_32(repaired_matmul_kernel, a, b)
+def batched_matmul(a: torch.Tensor, b: torch.Tensor, block: int = 32) -> torch.Tensor:
+    (B, M, K), N = a.shape, b.shape[2]
+    c = a.new_empty((B, M, N))
+    grid = (triton.cdiv(M, block), triton.cdiv(N, block), B)
+    batched_kernel[grid](a, b, c, M, N, K, *a.stride(), *b.stride(), BLOCK=block)
+    return c
 
 
 # %%
-ft.course.check("repaired_matmul", repaired_matmul)
+ft.course.check("batched_matmul", batched_matmul)
 
 # %% [markdown]
 # ## How fast is it?
@@ -471,9 +496,9 @@ ft.course.check("repaired_matmul", repaired_matmul)
 # A matmul does one multiply and one add for each term: $2MNK$ flops. A large one should be
 # compute-bound, so its score is in TFLOP/s.
 #
-# First, test the claim that larger tiles are faster. This is your repaired kernel with three tile
-# sizes. The flops are the same each time. Only the number of values loaded changes, and it halves
-# each time the tile's side doubles.
+# First, test the claim that larger tiles are faster. This is Exercise 4's kernel on a batch of one,
+# with three tile sizes. The flops are the same each time. Only the number of values loaded changes,
+# and it halves each time the tile's side doubles.
 
 # %% tags=["nbval-ignore-output"]
 SIZE = 2048
@@ -481,22 +506,15 @@ TILES = {f"{side} × {side} tiles": side for side in (16, 32, 64)}
 
 
 def tile_sizes(dtype: torch.dtype) -> dict:
-    a, b = torch.randn(2, SIZE, SIZE, device=DEVICE, dtype=dtype)
-
-    def run(side: int) -> torch.Tensor:
-        c = torch.empty_like(a)
-        grid = (SIZE // side, SIZE // side)
-        repaired_matmul_kernel[grid](a, b, c, *[SIZE] * 3, *a.stride(), *b.stride(), BLOCK=side)
-        return c
-
-    return {name: lambda side=side: run(side) for name, side in TILES.items()}
+    a, b = torch.randn(2, 1, SIZE, SIZE, device=DEVICE, dtype=dtype)
+    return {name: lambda side=side: batched_matmul(a, b, side) for name, side in TILES.items()}
 
 
 ft.course.measure(
     "02/tile-size",
     tile_sizes,
     title="A 2048 × 2048 × 2048 matmul, by tile size",
-    needs=dict.fromkeys(TILES, "repaired_matmul"),
+    needs=dict.fromkeys(TILES, "batched_matmul"),
     flops=2 * SIZE**3,
 )
 
@@ -505,7 +523,7 @@ ft.course.measure(
 # in registers, and the tiles of `a` and `b` pass through **shared memory**, a small, fast store
 # inside each SM. A tile that is too large runs slowly, or fails with `out of resource`.
 #
-# Now your `matmul`, beside cuBLAS and the package's.
+# Now Exercise 3's `matmul`, beside cuBLAS and the package's.
 
 
 # %% tags=["nbval-ignore-output"]
@@ -527,12 +545,12 @@ ft.course.measure(
 )
 
 # %% [markdown]
-# Expect yours to trail cuBLAS: it has one modest tile size and no tuning. Lessons 03 and 09 work on
+# Expect it to trail cuBLAS: it has one modest tile size and no tuning. Lessons 03 and 09 work on
 # that gap. `ft.matmul` picks its tile by shape, and on an H100 it uses lesson 09's kernel. If you
 # have a GPU, try `BLOCK_M = BLOCK_N = 128` now, check it, and measure again.
 #
 # On a T4, Colab's free GPU, both Triton kernels will be far behind. Triton does not use that GPU's
-# tensor cores, and cuBLAS does. That is no fault in your code.
+# tensor cores, and cuBLAS does. That is no fault in the code.
 #
 # ## The finished kernel
 #

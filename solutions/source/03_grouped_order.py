@@ -228,20 +228,32 @@ ft.course.check("grouped_order", grouped_order)
 #
 # ### Exercise 3: find the bug
 #
-# Grouping works sideways too. The kernel below cuts the *columns* of tiles into bands of `BAND`
-# columns, and goes row by row within each band. Its author tested it on square matrices of size 128
-# and 256, and it passed.
+# Grouping works sideways too. **Banded order** cuts the *columns* of tiles into bands of `BAND`
+# columns, and goes row by row within each band. The last band may be narrower than the rest. With
+# `tiles_m = 2`, `tiles_n = 5` and `BAND = 3`:
+#
+# ```
+#          column 0   column 1   column 2  │  column 3   column 4
+# row 0       0          1          2      │     6          7
+# row 1       3          4          5      │     8          9
+# ```
+#
+# This helper is meant to follow it. Its author tested the matmul on square matrices of size 128 and
+# 256, and it passed.
 
 
 # %%
 @triton.jit
-def faulty_kernel(a_ptr, b_ptr, c_ptr, M, N, K, BLOCK: tl.constexpr, BAND: tl.constexpr):
-    tiles_m, tiles_n = tl.cdiv(M, BLOCK), tl.cdiv(N, BLOCK)
-    left = tl.program_id(0) // (BAND * tiles_m) * BAND
-    place = tl.program_id(0) % (BAND * tiles_m)
+def faulty_order(index, tiles_m, tiles_n, BAND: tl.constexpr):
+    left = index // (BAND * tiles_m) * BAND
+    place = index % (BAND * tiles_m)
     width = tl.minimum(BAND, tiles_n - left)
-    tile_m = place // BAND
-    tile_n = left + place % width
+    return place // BAND, left + place % width
+
+
+@triton.jit
+def faulty_kernel(a_ptr, b_ptr, c_ptr, M, N, K, BLOCK: tl.constexpr):
+    tile_m, tile_n = faulty_order(tl.program_id(0), tl.cdiv(M, BLOCK), tl.cdiv(N, BLOCK), 4)
     compute_tile(a_ptr, b_ptr, c_ptr, M, N, K, tile_m, tile_n, BLOCK, BLOCK, BLOCK)
 
 
@@ -249,7 +261,7 @@ def faulty_matmul(a: torch.Tensor, b: torch.Tensor) -> torch.Tensor:
     (M, K), N = a.shape, b.shape[1]
     c = torch.zeros((M, N), dtype=a.dtype, device=a.device)
     grid = (triton.cdiv(M, 32) * triton.cdiv(N, 32),)
-    faulty_kernel[grid](a, b, c, M, N, K, BLOCK=32, BAND=4)
+    faulty_kernel[grid](a, b, c, M, N, K, BLOCK=32)
     return c
 
 
@@ -262,34 +274,24 @@ ones = faulty_matmul(torch.ones(128, 16, device=DEVICE), torch.ones(16, 192, dev
 print(ones[::32, ::32].int().cpu().numpy())
 
 # %% [markdown]
-# Write the corrected body in `banded_kernel`. `banded_matmul(a, b)` must handle the same inputs as
-# Exercise 1, and compute each tile exactly once.
+# Write the corrected helper. `banded_order(index, tiles_m, tiles_n, BAND)` returns `tile_m, tile_n`:
+# the row and the column of tile number `index` in banded order. The arguments are as in Exercise 2,
+# and so is the checker's report. In the table above, `index = 8` gives `1, 3`.
 
 
 # %%
 @triton.jit
-def banded_kernel(a_ptr, b_ptr, c_ptr, M, N, K, BLOCK: tl.constexpr, BAND: tl.constexpr):
+def banded_order(index, tiles_m, tiles_n, BAND: tl.constexpr):
     ### BEGIN SOLUTION
-    tiles_m, tiles_n = tl.cdiv(M, BLOCK), tl.cdiv(N, BLOCK)
-    left = tl.program_id(0) // (BAND * tiles_m) * BAND
-    place = tl.program_id(0) % (BAND * tiles_m)
+    left = index // (BAND * tiles_m) * BAND
+    place = index % (BAND * tiles_m)
     width = tl.minimum(BAND, tiles_n - left)
-    tile_m = place // width  # a row of the last band is shorter than BAND
-    tile_n = left + place % width
-    compute_tile(a_ptr, b_ptr, c_ptr, M, N, K, tile_m, tile_n, BLOCK, BLOCK, BLOCK)
+    return place // width, left + place % width  # a row of the last band is shorter than BAND
     ### END SOLUTION
 
 
-def banded_matmul(a: torch.Tensor, b: torch.Tensor) -> torch.Tensor:
-    (M, K), N = a.shape, b.shape[1]
-    c = torch.empty((M, N), dtype=a.dtype, device=a.device)
-    grid = (triton.cdiv(M, 32) * triton.cdiv(N, 32),)
-    banded_kernel[grid](a, b, c, M, N, K, BLOCK=32, BAND=4)
-    return c
-
-
 # %%
-ft.course.check("banded_matmul", banded_matmul)
+ft.course.check("banded_order", banded_order)
 
 # %% [markdown]
 # <details><summary>Hint 1</summary>
@@ -300,8 +302,8 @@ ft.course.check("banded_matmul", banded_matmul)
 #
 # <details><summary>Hint 2</summary>
 #
-# In the example, programs 16 to 23 should cover the last two columns. Work out `tile_m` and
-# `tile_n` for each of them by hand.
+# In the product of ones, programs 16 to 23 should cover the last two columns. Work out the row and
+# the column of each by hand.
 #
 # </details>
 #
@@ -312,7 +314,7 @@ ft.course.check("banded_matmul", banded_matmul)
 # 117 MB, more than an H100's L2.
 #
 # The kernel gets its order as an argument: a helper can be passed as a `tl.constexpr`.
-# `grouped_tile` is the package's answer to Exercise 2. `num_warps` is explained in the next
+# `grouped_tile` is the package's own grouped order. `num_warps` is explained in the next
 # section.
 
 
@@ -462,7 +464,7 @@ ft.course.measure(
 )
 
 # %% [markdown]
-# If both of your kernels were timed, set the gap between them against the gaps that order made. On
+# If both exercises' kernels were timed, set the gap between them against the gaps that order made. On
 # a GPU, print `tuned_kernel.best_config` to see the winner. A tuner is only as good as its list:
 # this one is short and fits a small GPU, and lesson 09 goes after the gap that remains. On a T4,
 # expect PyTorch to be far ahead of the rest, because Triton does not use that GPU's matrix
@@ -511,16 +513,14 @@ print(x.tolist())
 #
 # ## The package's version
 #
-# `ft.matmul` uses grouped order, through this helper. It needs nothing beyond Exercise 2.
-
-# %%
-ft.course.show_source(grouped_tile)
-
-# %% [markdown]
-# It does not use `@triton.autotune`. A library is called with shapes that its author never saw,
-# often while someone waits. So the package has a short table of tiles, largest first, and a rule:
-# take the first that fits in shared memory, makes enough tiles to keep the GPU busy, and is not
-# mostly empty. `gpu.sms` is the number of SMs.
+# `ft.matmul` uses grouped order, through `grouped_tile`. That helper is a whole answer to Exercise 2,
+# so we do not print it here. Once yours has passed, run `ft.course.show_source("matmul/order")` in a
+# new cell, and compare.
+#
+# The package does not use `@triton.autotune`. A library is called with shapes that its author never
+# saw, often while someone waits. So it has a short table of tiles, largest first, and a rule: take
+# the first that fits in shared memory, makes enough tiles to keep the GPU busy, and is not mostly
+# empty. `gpu.sms` is the number of SMs.
 #
 # A rule can miss the very best config. In return no call ever stalls on a search, and the same
 # input always gets the same kernel. Use the tuner to explore, and write down what you learn.

@@ -417,7 +417,7 @@ ft.course.measure(
 #   is what fusion saves.
 # - The fused bars against the hatched one. An epilogue moves almost no bytes, but its arithmetic
 #   is not free, and erf takes more of it than a sigmoid does.
-# - Your bar against PyTorch's. Fusion wins only if it saves more than your K loop loses to
+# - Exercise 3's bar against PyTorch's. Fusion wins only if it saves more than the K loop loses to
 #   PyTorch's. On a T4, where Triton does not use the matrix hardware, it will not.
 #
 # ## The package's version

@@ -42,7 +42,7 @@ from ffn_tutorial.course import pictures
 # to the same size. $\varepsilon$, `eps` in code, is a small number such as `1e-6`. It keeps a row
 # of zeros from being divided by zero.
 #
-# If you know LayerNorm: RMSNorm subtracts no mean and adds no bias.
+# If you know LayerNorm: RMSNorm subtracts no mean and adds no bias. Exercise 3 puts both back.
 #
 # Here is one row of six values, with `eps = 0`:
 #
@@ -271,83 +271,116 @@ ft.course.check("rmsnorm", rmsnorm)
 #
 # ### Exercise 3: find the bugs
 #
-# The author of this kernel tested it on random rows of width 512, and it passed. Then it went into
-# a model whose rows are 576 wide, and the model produced nonsense. The cell compares it with
-# `ft.reference.rmsnorm`, which is the formula in plain PyTorch.
+# Older models, such as GPT-2 and BERT, use **LayerNorm**. It **centres** each row first, by
+# subtracting the row's mean. Then it is RMSNorm, with a learned `bias` added at the end:
+#
+# ```python
+# centred = x - mean(x)
+# out = centred / sqrt(mean(centred ** 2) + eps) * weight + bias
+# ```
+#
+# The mean under the root is the row's **variance**. For `[1, 5]`, the centred row is `[-2, 2]`, and
+# the variance is 4.
+#
+# The author of this kernel tested it on `torch.randn` rows, and it passed. Then it went into a
+# model, and the model produced nonsense. The cell compares it with PyTorch's `F.layer_norm`.
 
 
 # %%
 @triton.jit
-def faulty_norm_kernel(x_ptr, weight_ptr, out_ptr, N, stride_xm, eps, BLOCK: tl.constexpr):
+def faulty_layernorm_kernel(
+    x_ptr, weight_ptr, bias_ptr, out_ptr, N, stride_xm, eps, BLOCK: tl.constexpr
+):
     row = tl.program_id(0)
     cols = tl.arange(0, BLOCK)
     mask = cols < N
     x = tl.load(x_ptr + row * stride_xm + cols, mask=mask, other=0.0)
     weight = tl.load(weight_ptr + cols, mask=mask, other=0.0)
-    squares = (x * x).to(tl.float32)
-    rms = tl.sqrt(tl.sum(squares, axis=0) / BLOCK + eps)
-    tl.store(out_ptr + row * N + cols, x / rms * weight, mask=mask)
+    bias = tl.load(bias_ptr + cols, mask=mask, other=0.0)
+    mean = tl.sum(x, axis=0).to(tl.float32) / N
+    centred = x.to(tl.float32) - mean
+    variance = tl.sum(centred * centred, axis=0) / N
+    out = centred * tl.rsqrt(variance + eps) * weight + bias
+    tl.store(out_ptr + row * N + cols, out, mask=mask)
 
 
-def faulty_norm(x: torch.Tensor, weight: torch.Tensor, eps: float) -> torch.Tensor:
+def faulty_layernorm(
+    x: torch.Tensor, weight: torch.Tensor, bias: torch.Tensor, eps: float
+) -> torch.Tensor:
     M, N = x.shape
     out = torch.empty((M, N), device=x.device, dtype=x.dtype)
-    faulty_norm_kernel[(M,)](x, weight, out, N, x.stride(0), eps, BLOCK=triton.next_power_of_2(N))
+    block = triton.next_power_of_2(N)
+    faulty_layernorm_kernel[(M,)](x, weight, bias, out, N, x.stride(0), eps, BLOCK=block)
     return out
 
 
 torch.manual_seed(0)
-for width in (512, 576):
-    x, weight = torch.randn(4, width).to(DEVICE), torch.randn(width).to(DEVICE)
-    expected = ft.reference.rmsnorm(x, weight, 1e-6)
-    error = (faulty_norm(x, weight, 1e-6) - expected).norm() / expected.norm()
-    print(f"width {width}: off by {error:.0%}")
+for width, mean in [(512, 0), (576, 0), (512, 3), (576, 3)]:
+    x = (mean + torch.randn(4, width)).to(DEVICE)
+    weight, bias = torch.randn(2, width).to(DEVICE)
+    expected = F.layer_norm(x, (width,), weight, bias, 1e-6)
+    error = (faulty_layernorm(x, weight, bias, 1e-6) - expected).norm() / expected.norm()
+    print(f"width {width}, values around {mean}: off by {error:.0%}")
 
 # %% [markdown]
-# The kernel has **two** bugs. That test shows one of them. No test on `torch.randn` values would
-# show the other.
+# The kernel has **two** bugs. That test shows one of them. No test in fp32 would show the other.
 #
-# Copy the kernel's body into the cell below and repair it. `rmsnorm_repaired(x, weight, eps)` must
-# meet the statement of exercise 2. Try to find both bugs before you ask the checker.
+# Copy the kernel's body into the cell below and repair it. Try to find both bugs before you ask the
+# checker. `layernorm_repaired(x, weight, bias, eps)` returns `out` from the formula above.
+#
+# - `x`, `weight`, `eps` and the result are as in exercise 2. `bias` is like `weight`.
+# - Keep both sums in fp32.
+# - It must be right for a row whose mean is a thousand times its spread.
+#
+# You may want one new tool. `tl.where(condition, a, b)` chooses lane by lane, as `torch.where` does.
 
 
 # %%
 @triton.jit
-def repaired_norm_kernel(x_ptr, weight_ptr, out_ptr, N, stride_xm, eps, BLOCK: tl.constexpr):
+def repaired_layernorm_kernel(
+    x_ptr, weight_ptr, bias_ptr, out_ptr, N, stride_xm, eps, BLOCK: tl.constexpr
+):
     ### BEGIN SOLUTION
     row = tl.program_id(0)
     cols = tl.arange(0, BLOCK)
     mask = cols < N
-    x = tl.load(x_ptr + row * stride_xm + cols, mask=mask, other=0.0)
+    # Convert before the sum: converting an infinity afterwards is too late.
+    x = tl.load(x_ptr + row * stride_xm + cols, mask=mask, other=0.0).to(tl.float32)
     weight = tl.load(weight_ptr + cols, mask=mask, other=0.0)
-    x = x.to(tl.float32)  # before squaring: converting an infinity afterwards is too late
-    rms = tl.sqrt(tl.sum(x * x, axis=0) / N + eps)  # N, since masked lanes are not in the row
-    tl.store(out_ptr + row * N + cols, x / rms * weight, mask=mask)
+    bias = tl.load(bias_ptr + cols, mask=mask, other=0.0)
+    mean = tl.sum(x, axis=0) / N
+    centred = tl.where(mask, x - mean, 0.0)  # or each masked lane would hold -mean
+    variance = tl.sum(centred * centred, axis=0) / N
+    out = centred * tl.rsqrt(variance + eps) * weight + bias
+    tl.store(out_ptr + row * N + cols, out, mask=mask)
     ### END SOLUTION
 
 
-def rmsnorm_repaired(x: torch.Tensor, weight: torch.Tensor, eps: float) -> torch.Tensor:
+def layernorm_repaired(
+    x: torch.Tensor, weight: torch.Tensor, bias: torch.Tensor, eps: float
+) -> torch.Tensor:
     M, N = x.shape
     out = torch.empty((M, N), device=x.device, dtype=x.dtype)
-    repaired_norm_kernel[(M,)](x, weight, out, N, x.stride(0), eps, BLOCK=triton.next_power_of_2(N))
+    block = triton.next_power_of_2(N)
+    repaired_layernorm_kernel[(M,)](x, weight, bias, out, N, x.stride(0), eps, BLOCK=block)
     return out
 
 
 # %%
-ft.course.check("rmsnorm_repaired", rmsnorm_repaired)
+ft.course.check("layernorm_repaired", layernorm_repaired)
 
 # %% [markdown]
 # <details><summary>Hint 1</summary>
 #
-# What is `BLOCK` for each of the two widths? Which lines of the kernel behave differently when
-# `BLOCK` is not `N`?
+# What is `BLOCK` for each of the two widths? Follow one masked lane through the kernel, and write
+# down what it holds at each of the two sums.
 #
 # </details>
 #
 # <details><summary>Hint 2</summary>
 #
-# Suppose that `x` is fp16. Write down the dtype of every intermediate value, in the order in which
-# they are computed.
+# Suppose that `x` is fp16, and that its 576 values are all near 300. Write down the dtype of every
+# intermediate value, in the order in which they are computed.
 #
 # </details>
 #
@@ -500,11 +533,11 @@ ft.course.measure(
 #
 # - **Step by step against one kernel.** The arithmetic is the same. The gap is the temporary
 #   tensors that go out to memory and come back.
-# - **Your kernel against the copy.** If they are close, you are done: no tuning will take a kernel
-#   far beyond a copy of the same bytes. In recent PyTorch, `F.rms_norm` is one kernel too.
+# - **One block a row against the copy.** If they are close, the job is done: no tuning will take a
+#   kernel far beyond a copy of the same bytes. In recent PyTorch, `F.rms_norm` is one kernel too.
 # - **Chunks against one block.** The second pass makes three transfers where there were two, yet it
 #   may cost much less than half as much again. The program has only just read that row, so it can
-#   often get it from the L2 cache. How often depends on your GPU's cache and the width of the row.
+#   often get it from the L2 cache. How often depends on the GPU's cache and the width of the row.
 #
 # ## The package's kernel
 #
@@ -527,7 +560,8 @@ ft.course.show_source("rmsnorm")
 # ## Recap
 #
 # - Give all the values of a reduction to one program. For RMSNorm that is one program for each row.
-# - Masked lanes take part in a reduction. Give them a neutral `other=`, and do not count them.
+# - Masked lanes take part in a reduction. Give them a neutral `other=`, and do not count them. After
+#   any arithmetic, ask whether they are still neutral.
 # - Convert to fp32 straight after the load, before any arithmetic.
 # - A row that fits in one block is read once. A wider row takes two passes.
 #

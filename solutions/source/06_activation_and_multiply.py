@@ -458,7 +458,7 @@ squared_relu_and_mul(example).tolist()
 # configuration file or from another program. Triton compiles from source, so the package keeps the
 # text in a file for it. The text is run as Python: pass only code that you trust.
 #
-# In this example, `tl.where(condition, a, b)` chooses lane by lane, as `torch.where` does.
+# As in lesson 05, `tl.where(condition, a, b)` chooses lane by lane.
 
 # %%
 leaky_relu_and_mul = ft.make_act_and_mul("""
@@ -582,7 +582,7 @@ ft.course.measure(
 #
 # Bars of equal length mean that the arithmetic is hidden: the GPU computes one block while it waits
 # for another to arrive. A bar that sticks out has used up that slack. Which ones do depends on how
-# much arithmetic your GPU can do in the time that it takes to move a byte.
+# much arithmetic the GPU can do in the time that it takes to move a byte.
 #
 # ## Recap
 #

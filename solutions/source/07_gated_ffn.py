@@ -66,11 +66,14 @@ w_down = torch.tensor([[1.0, 0], [1, 1], [0, 1]])
 
 h = F.rms_norm(x, (2,), w_norm, eps=0.0)  # the RMS of x is 3
 gate, up = h @ w_gate, h @ w_up
-gated = F.silu(gate) * up
+activated = F.silu(gate)
+gated = activated * up
 down = gated @ w_down
-steps = {"h": h, "gate": gate, "up": up, "gated": gated, "down": down, "out": x + down}
-for name, values in steps.items():
-    print(f"{name:>5}", *(f"{value:6.2f}" for value in values[0].tolist()))
+out = x + down
+
+names = "h", "gate", "up", "activated", "gated", "down", "out"
+for name, values in zip(names, (h, gate, up, activated, gated, down, out), strict=True):
+    print(f"{name:>9}", *(f"{value:6.2f}" for value in values[0].tolist()))
 
 # %% [markdown]
 # ## The parts
@@ -191,15 +194,21 @@ def elementwise(operation: triton.JITFunction, a: Tensor, b: Tensor | None = Non
 # | `elementwise(times, a, b)` | `a * b` |
 # | `ft.vector_add(a, b)` | `a + b` |
 #
-# `ffn_in_seven(x, w_norm, w_gate, w_up, w_down, eps)` returns `out` from the formula, in the dtype
-# of `x`, with at most seven launches. The shapes are those in the table at the top. `T`, `H` and
-# `I` can be any positive sizes.
+# `ffn_steps(x, w_norm, w_gate, w_up, w_down, eps)` returns the result of every launch, as the tuple
+# `(h, gate, up, activated, gated, down, out)`. The names are those of the one-token example.
+#
+# - The shapes are those in the table at the top. `T`, `H` and `I` can be any positive sizes.
+# - Each result has the dtype of `x`. Use at most seven launches.
+#
+# Why keep them all? A wrong `out` says only that something is wrong. With every step in hand you
+# can find the *first* one that is, and so can the checker. Keep a version like this beside any
+# kernel that you fuse.
 
 
 # %%
-def ffn_in_seven(
+def ffn_steps(
     x: Tensor, w_norm: Tensor, w_gate: Tensor, w_up: Tensor, w_down: Tensor, eps: float
-) -> Tensor:
+) -> tuple[Tensor, ...]:
     ### BEGIN SOLUTION
     h = ft.rmsnorm(x, w_norm, eps)
     up = product(h, w_up)
@@ -207,12 +216,17 @@ def ffn_in_seven(
     activated = elementwise(silu_of, gate)
     gated = elementwise(times, activated, up)
     down = product(gated, w_down)
-    return ft.vector_add(x, down)
+    out = ft.vector_add(x, down)
+    return h, gate, up, activated, gated, down, out
     ### END SOLUTION
 
 
+def ffn_in_seven(*inputs: Tensor | float) -> Tensor:
+    return ffn_steps(*inputs)[-1]
+
+
 # %%
-ft.course.check("ffn_in_seven", ffn_in_seven)
+ft.course.check("ffn_steps", ffn_steps)
 
 # %% [markdown]
 # <details><summary>Hint 1</summary>
@@ -288,8 +302,8 @@ def random_block(T: int, H: int, width: int, dtype: torch.dtype) -> list[Tensor]
     return [t.to(DEVICE, dtype) for t in (torch.randn(T, H), 0.5 + torch.rand(H), *weights)]
 
 
-def error_of(block: Callable[..., Tensor], tensors: list[Tensor]) -> float:
-    expected = ft.reference.ffn(*(t.double() for t in tensors), 1e-6)
+def error_of(block: Callable, tensors: list[Tensor], formula: Callable = ft.reference.ffn) -> float:
+    expected = formula(*(t.double() for t in tensors), 1e-6)
     return float((block(*tensors, 1e-6) - expected).norm() / expected.norm())
 
 
@@ -523,7 +537,7 @@ def measure_steps(key: str, T: int, H: int, width: int) -> None:
         workload,
         title=f"The FFN on {T} tokens, {H} → {width}",
         needs={
-            "7 launches": "ffn_in_seven",
+            "7 launches": "ffn_steps",
             "4: gating in the gate product": "gate_with_epilogue",
             "3: both products in one loop": "gated_product",
         },
@@ -546,9 +560,9 @@ measure_steps("07/small_model", T=16384, H=576, width=1536)
 # - **Eager PyTorch** also takes seven steps, but its products come from cuBLAS, NVIDIA's tuned
 #   library. Its distance from "7 launches" is mostly the quality of the product kernel. On a T4
 #   that distance is very large, because Triton does not use the tensor cores there.
-# - **`ft.ffn`** fuses as you did, and also picks its tiles to suit the GPU and the shape. On an
-#   H100 it uses a different product kernel. Its distance from your three launches is tuning, and
-#   not fusion.
+# - **`ft.ffn`** fuses in the same way, and also picks its tiles to suit the GPU and the shape. On an
+#   H100 it uses a different product kernel. Its distance from the three launches above it is tuning,
+#   and not fusion.
 #
 # Now a wider model. The arithmetic grows with `H × I`, and the bytes that we saved grow only with
 # `H` and `I` themselves. What do you expect?
@@ -558,8 +572,8 @@ measure_steps("07/wide_model", T=2048, H=2048, width=8192)
 
 # %% [markdown]
 # The products now take a larger share of the time, and fusion does not remove any of their
-# arithmetic. Look for smaller steps between your bars, relative to their length. If eager PyTorch
-# beats your three launches here, nothing is broken: seven launches with excellent products can beat
+# arithmetic. Look for smaller steps between the bars, relative to their length. If eager PyTorch
+# beats the three launches here, nothing is broken: seven launches with excellent products can beat
 # three with ordinary ones. To win you need both, and lesson 09 supplies the other half.
 #
 # Fusion also saves memory, at any width. The seven launches allocate four wide tensors, and the
@@ -567,59 +581,78 @@ measure_steps("07/wide_model", T=2048, H=2048, width=8192)
 #
 # ### Exercise 4: find the bug
 #
-# You need not write a kernel to get most of these fusions: `ft.matmul(a, b, residual=r)` returns
-# `a @ b + r` in one launch. This block uses it. Its author tested it with random tokens and the
-# norm's initial weight, which is all ones, and thought the result close enough. With inputs more
-# like a trained model's, it is far off.
+# Not every model puts its norm first. OLMo 2 takes the products of `x` itself, and normalises what
+# comes out of them:
+#
+# ```python
+# down = (silu(x @ w_gate) * (x @ w_up)) @ w_down
+# out = x + rmsnorm(down, w_norm, eps)
+# ```
+#
+# You need not write a kernel to get step 2's fusion: `ft.matmul(a, b, residual=r)` returns
+# `a @ b + r` in one launch. This version of the block uses it. Its author tested it on a new layer,
+# whose `w_down` starts at zero and whose norm's weight is all ones, and thought the result close
+# enough. With weights more like a trained model's, it is far off.
 
 
 # %%
-def faulty_ffn(
+def faulty_post_norm_ffn(
     x: Tensor, w_norm: Tensor, w_gate: Tensor, w_up: Tensor, w_down: Tensor, eps: float
 ) -> Tensor:
-    x = ft.rmsnorm(x, w_norm, eps)
     gated = elementwise(silu_then_times, product(x, w_gate), product(x, w_up))
-    return ft.matmul(gated, w_down, residual=x)
+    down = ft.matmul(gated, w_down, residual=x)
+    return ft.rmsnorm(down, w_norm, eps)
 
 
-x, w_norm, *matrices = small_block
+def post_norm_in_pytorch(
+    x: Tensor, w_norm: Tensor, w_gate: Tensor, w_up: Tensor, w_down: Tensor, eps: float
+) -> Tensor:
+    down = (F.silu(x @ w_gate) * (x @ w_up)) @ w_down
+    return x + F.rms_norm(down, w_norm.shape, w_norm, eps)
+
+
+x, w_norm, w_gate, w_up, w_down = small_block
 tests = {
-    "the author's test": [x, torch.ones_like(w_norm), *matrices],
-    "larger tokens, a learned weight": [10 * x, w_norm, *matrices],
+    "the author's test": [x, torch.ones_like(w_norm), w_gate, w_up, torch.zeros_like(w_down)],
+    "learned weights": small_block,
 }
 for name, tensors in tests.items():
-    print(f"{name}: off by {error_of(faulty_ffn, tensors):.0%}")
+    print(f"{name}: off by {error_of(faulty_post_norm_ffn, tensors, post_norm_in_pytorch):.0%}")
 
 # %% [markdown]
-# Write the repaired block. `ffn_repaired(x, w_norm, w_gate, w_up, w_down, eps)` must meet the
-# statement of exercise 1, with at most five launches.
+# Write the repaired block. `post_norm_ffn(x, w_norm, w_gate, w_up, w_down, eps)` returns this
+# formula's `out`, in the dtype of `x`. The inputs are as in exercise 1.
+#
+# Use at most six launches, and let PyTorch do no arithmetic. Once exercise 3 has passed, see whether
+# you can do it in four.
 
 
 # %%
-def ffn_repaired(
+def post_norm_ffn(
     x: Tensor, w_norm: Tensor, w_gate: Tensor, w_up: Tensor, w_down: Tensor, eps: float
 ) -> Tensor:
     ### BEGIN SOLUTION
-    h = ft.rmsnorm(x, w_norm, eps)  # a name of its own: the residual is the x from before the norm
-    gated = elementwise(silu_then_times, product(h, w_gate), product(h, w_up))
-    return ft.matmul(gated, w_down, residual=x)
+    gated = elementwise(silu_then_times, product(x, w_gate), product(x, w_up))
+    down = ft.matmul(gated, w_down)  # no residual here: the norm stands between it and the addition
+    return ft.vector_add(x, ft.rmsnorm(down, w_norm, eps))
     ### END SOLUTION
 
 
 # %%
-ft.course.check("ffn_repaired", ffn_repaired)
+ft.course.check("post_norm_ffn", post_norm_ffn)
 
 # %% [markdown]
 # <details><summary>Hint 1</summary>
 #
-# Every kernel here is right. What does RMSNorm do to a row of `torch.randn` values when its weight
-# is all ones? Which two tensors could that test hardly tell apart?
+# Every kernel here is right. Write down the formula that these three lines compute, and set it
+# beside the one above.
 #
 # </details>
 #
 # <details><summary>Hint 2</summary>
 #
-# Find the longest arrow in the diagram. Where does it start, and where does it start in this code?
+# An epilogue can take only the step that comes *straight* after its product. Which step is that
+# here? One fusion has to be undone.
 #
 # </details>
 #
@@ -664,8 +697,8 @@ ft.course.show_source("ffn")
 # | 3 | the gate and up products | 5 | 2 |
 #
 # - Fusion removes the trips to memory between launches. It removes no arithmetic.
-# - An elementwise step after a product can be its epilogue. A step that needs other programs'
-#   results cannot.
+# - An elementwise step straight after a product can be its epilogue. A step that needs other
+#   programs' results cannot, and nor can any step after that one.
 # - To see what one change gains, change one thing and measure.
 #
 # **Question 1.** A model with `H = 4096` and `I = 14336` generates text one token at a time, in

@@ -303,9 +303,9 @@ ft.course.measure(
 )
 
 # %% [markdown]
-# Compare your bar with the copy's. If the two are close, the exponentials are hidden behind the
-# wait for memory, and there is little left to gain. On a GPU with less arithmetic for each byte of
-# bandwidth, the gap is wider.
+# Compare `masked_softmax` with the copy. If the two are close, the exponentials are hidden behind
+# the wait for memory, and there is little left to gain. On a GPU with less arithmetic for each byte
+# of bandwidth, the gap is wider.
 #
 # ## A causal mask needs no tensor
 #
@@ -569,8 +569,8 @@ ft.course.measure(
 )
 
 # %% [markdown]
-# Look at how far your bar is from the copy's this time. The second read is the price of a wide row.
-# How much it costs depends on how much of the row is still in your GPU's cache when the second pass
+# Look at how far `chunked_softmax` is from the copy. The second read is the price of a wide row. How
+# much it costs depends on how much of the row is still in the GPU's cache when the second pass
 # begins.
 #
 # ## The finished kernel

@@ -330,7 +330,8 @@ print(f"200 rows of ones should sum to 200. On this {DEVICE.type} device:", dw.t
 pictures.trace(faulty_dw, torch.ones(4, 6), torch.ones(4, 6), torch.ones(4))
 
 # %% [markdown]
-# Write a version that is right on any device. `rmsnorm_dw(grad, x, rstd)` returns `dw`.
+# Write a version that is right on any device, and gives the same bits on every run. Without that, a
+# training run that goes wrong cannot be replayed. `rmsnorm_dw_repeatable(grad, x, rstd)` returns `dw`.
 #
 # - `grad` and `x` are contiguous `(M, N)` matrices of one dtype: fp32, fp16 or bf16. `M` is at
 #   least 1, and `N` is from 1 to 4,096.
@@ -338,6 +339,8 @@ pictures.trace(faulty_dw, torch.ones(4, 6), torch.ones(4, 6), torch.ones(4))
 # - The result has shape `(N,)` and the dtype of `x`. Accumulate in fp32.
 # - All the adding is done by Triton, in as many launches as you like. Change the kernel's
 #   parameters and the grid as you see fit.
+# - Use no atomics, such as `tl.atomic_add`. The next section says what they are, and why they
+#   cannot promise the same bits.
 
 
 # %%
@@ -361,7 +364,7 @@ def rmsnorm_dw_kernel(
     ### END SOLUTION
 
 
-def rmsnorm_dw(grad: Tensor, x: Tensor, rstd: Tensor) -> Tensor:
+def rmsnorm_dw_repeatable(grad: Tensor, x: Tensor, rstd: Tensor) -> Tensor:
     ### BEGIN SOLUTION
     M, N = x.shape
     dw = x.new_empty(N)
@@ -371,14 +374,14 @@ def rmsnorm_dw(grad: Tensor, x: Tensor, rstd: Tensor) -> Tensor:
 
 
 # %%
-ft.course.check("rmsnorm_dw", rmsnorm_dw)
+ft.course.check("rmsnorm_dw_repeatable", rmsnorm_dw_repeatable)
 
 # %% [markdown]
 # <details><summary>Hint 1</summary>
 #
 # The arithmetic is right. The interpreter runs the programs one after another, and a GPU runs many
 # at once. Which lines care? For the checker's opinion, run
-# `ft.course.check("rmsnorm_dw", faulty_dw, demonstration=True)`.
+# `ft.course.check("rmsnorm_dw_repeatable", faulty_dw, demonstration=True)`.
 #
 # </details>
 #
@@ -412,8 +415,8 @@ ft.course.check("rmsnorm_dw", rmsnorm_dw)
 # 3. **Partial sums.** Each program adds up its own rows, into its own row of a scratch matrix. A
 #    second, small launch adds those up. This fills the GPU, and gives the same bits every time.
 #
-# Here is the second cure. `sem="relaxed"` says that we need only the sum, and no ordering of the
-# loads and stores around it.
+# The exercise allowed the first and the third. Here is the second, which is the least work to write.
+# `sem="relaxed"` says that we need only the sum, and no ordering of the loads and stores around it.
 
 
 # %%
@@ -445,7 +448,7 @@ def dw_workload(dtype: torch.dtype) -> dict:
     return {
         "PyTorch, from the formula": lambda: (grad * x * rstd[:, None]).sum(0).to(dtype),
         "atomics, one program a row": lambda: atomic_dw(grad, x, rstd),
-        "your rmsnorm_dw": lambda: rmsnorm_dw(grad, x, rstd),
+        "your rmsnorm_dw": lambda: rmsnorm_dw_repeatable(grad, x, rstd),
         "a copy of x": lambda: x.clone(),
     }
 
@@ -454,13 +457,13 @@ ft.course.measure(
     "10/dw",
     dw_workload,
     title="The gradient of RMSNorm's weight, 8,192 × 4,096",
-    needs={"your rmsnorm_dw": "rmsnorm_dw"},
+    needs={"your rmsnorm_dw": "rmsnorm_dw_repeatable"},
     limits=["a copy of x"],
 )
 
 # %% [markdown]
 # Reading two matrices moves as many bytes as copying one, so the copy is the yardstick. The cost of
-# atomics varies a good deal between GPUs. If your own kernel is far from the copy, count your
+# atomics varies a good deal between GPUs. If exercise 3's kernel is far from the copy, count its
 # programs, and compare that with the number of SMs.
 #
 # ## Telling autograd
@@ -610,7 +613,7 @@ print("r treated as a constant:", gradients_match(with_constant_r))
 # ```python
 # def both(grad, x, weight, eps):
 #     rstd = torch.rsqrt(x.float().square().mean(-1) + eps)  # a forward kernel would save this
-#     return rmsnorm_dx(grad, x, weight, eps), rmsnorm_dw(grad, x, rstd)
+#     return rmsnorm_dx(grad, x, weight, eps), rmsnorm_dw_repeatable(grad, x, rstd)
 #
 # gradients_match(with_gradients(ft.rmsnorm, both))
 # ```

@@ -356,7 +356,7 @@ ft.course.measure(
 )
 
 # %% [markdown]
-# These bars measure your CPU more than your GPU. The gap between the last two, divided by 100, is
+# These bars measure the CPU more than the GPU. The gap between the last two, divided by 100, is
 # the price of one call. It vanishes behind a large kernel or inside a CUDA graph, but it counts when
 # a model generates one token at a time. That is why an `ft` op goes through its custom op only while
 # it is being traced.

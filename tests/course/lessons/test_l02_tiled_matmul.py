@@ -110,7 +110,6 @@ def wraps_around(a, b):
         ("matmul", launcher(side=16, block_k=16)),
         ("matmul", wraps_around),
         ("one_tile_matmul", launcher(side=16, block_k=16)),
-        ("repaired_matmul", launcher()),
     ],
 )
 def test_correct_matmuls_pass(name, answer):
@@ -218,4 +217,54 @@ def test_tiled_copy(bug, cause):
         return out
 
     report = check("tiled_copy", tiled_copy, demonstration=True)
+    assert (report.cause, report.passed) == (cause, cause is None), str(report)
+
+
+@triton.jit
+def batched_kernel(
+    a_ptr, b_ptr, c_ptr, M, N, K, stride_ab, stride_am, stride_ak, stride_bb, stride_bk, stride_bn,
+    stride_cb, BUG: tl.constexpr,
+):  # fmt: skip
+    batch = tl.program_id(2)
+    a_ptr, b_ptr = a_ptr + batch * stride_ab, b_ptr + batch * stride_bb
+    tiled_kernel(
+        a_ptr, b_ptr, c_ptr + batch * stride_cb, M, N, K,
+        stride_am, stride_ak, stride_bk, stride_bn, BUG, 64, 32,
+    )  # fmt: skip
+
+
+def batched(a, b, bug=""):
+    (B, M, K), N = a.shape, b.shape[2]
+    c = a.new_empty((B, M, N))
+    if bug == "a launch each":
+        for i in range(B):
+            grid = (triton.cdiv(M, 64), triton.cdiv(N, 64))
+            tiled_kernel[grid](
+                a[i], b[i], c[i], M, N, K, *a[i].stride(), *b[i].stride(), "", 64, 32
+            )
+        return c
+    step_a = 0 if bug == "a stays" else a.stride(0)
+    step_b = {"b stays": 0, "b is dense": K * N}.get(bug, b.stride(0))
+    step_c = 0 if bug == "c stays" else M * N
+    batched_kernel[(triton.cdiv(M, 64), triton.cdiv(N, 64), B)](
+        a, b, c, M, N, K, step_a, *a.stride()[1:], step_b, *b.stride()[1:], step_c, bug
+    )
+    return c
+
+
+@pytest.mark.parametrize(
+    ("bug", "cause"),
+    [
+        ("", None),
+        ("a stays", "batch-input-not-moved"),
+        ("b stays", "batch-input-not-moved"),
+        ("c stays", "batch-output-not-moved"),
+        ("b is dense", "stride-ignored"),
+        ("a launch each", "too-many-launches"),
+        ("sum in the output's dtype", "half-precision-accumulator"),
+        ("no K mask", "k-tail-unmasked"),
+    ],
+)
+def test_batched_matmul(bug, cause):
+    report = check("batched_matmul", lambda a, b: batched(a, b, bug), demonstration=True)
     assert (report.cause, report.passed) == (cause, cause is None), str(report)

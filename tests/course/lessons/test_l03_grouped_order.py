@@ -85,7 +85,7 @@ def one_slash(index, tiles_m, tiles_n, GROUP_M: tl.constexpr):
 
 @triton.jit
 def column_first(index, tiles_m, tiles_n, GROUP_M: tl.constexpr):
-    row, column = grouped_tile(index, tiles_m, tiles_n, GROUP_M)
+    row, column = with_a_branch(index, tiles_m, tiles_n, GROUP_M)
     return column, row
 
 
@@ -95,10 +95,49 @@ def narrow_band(index, tiles_m, tiles_n, BAND: tl.constexpr):
     return place // BAND, left + place % tl.minimum(BAND, tiles_n - left)
 
 
-@pytest.mark.parametrize("order", [grouped_tile, with_a_branch], ids=["minimum", "branch"])
-def test_a_right_order_passes(order):
-    report = check("grouped_order", order)
+@triton.jit
+def groups_on_their_side(index, tiles_m, tiles_n, BAND: tl.constexpr):
+    column, row = with_a_branch(index, tiles_n, tiles_m, BAND)
+    return row, column
+
+
+@triton.jit
+def not_turned_back(index, tiles_m, tiles_n, BAND: tl.constexpr):
+    return with_a_branch(index, tiles_n, tiles_m, BAND)
+
+
+@triton.jit
+def band_as_first_column(index, tiles_m, tiles_n, BAND: tl.constexpr):
+    place = index % (BAND * tiles_m)
+    return place // BAND, index // (BAND * tiles_m) + place % BAND
+
+
+@triton.jit
+def calls_the_package(index, tiles_m, tiles_n, GROUP_M: tl.constexpr):
+    return grouped_tile(index, tiles_m, tiles_n, GROUP_M)
+
+
+@pytest.mark.parametrize(
+    ("name", "order"), [("grouped_order", with_a_branch), ("banded_order", groups_on_their_side)]
+)
+def test_a_right_order_passes(name, order):
+    report = check(name, order)
     assert report.passed, str(report)
+
+
+@pytest.mark.parametrize(
+    ("order", "cause"),
+    [
+        (narrow_band, "narrow-last-band"),
+        (row_by_row, "not-banded-order"),
+        (not_turned_back, "row-and-column-swapped"),
+        (band_as_first_column, "tiles-skipped-or-repeated"),
+        (one_slash, "true-division"),
+        (calls_the_package, "order-from-the-package"),
+    ],
+)
+def test_a_wrong_banded_order_is_named(order, cause):
+    assert check("banded_order", order).cause == cause
 
 
 @pytest.mark.parametrize(
@@ -109,6 +148,7 @@ def test_a_right_order_passes(order):
         (group_as_first_row, "tiles-skipped-or-repeated"),
         (one_slash, "true-division"),
         (column_first, "row-and-column-swapped"),
+        (calls_the_package, "order-from-the-package"),
         (lambda index, tiles_m, tiles_n, group_m: (index, index), "not-launched"),
     ],
 )
@@ -137,6 +177,10 @@ def test_a_product_passes_in_any_complete_order(name, order, block):
 )
 def test_a_product_that_skips_or_repeats_tiles_is_named(name, order, block):
     assert check(name, product(order, block)).cause == "tiles-skipped-or-repeated"
+
+
+def test_a_launcher_that_chooses_its_own_tile_is_not_tuned():
+    assert check("tuned_matmul", product(row_by_row)).cause == "not-tuned"
 
 
 def test_a_grid_with_two_axes_is_named():

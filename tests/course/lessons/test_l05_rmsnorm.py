@@ -115,7 +115,6 @@ def rounds_before_the_weight(x, weight, eps):
         ("rmsnorm", whole_row),
         ("rmsnorm", looping),
         ("rmsnorm", rounds_before_the_weight),
-        ("rmsnorm_repaired", whole_row),
         ("rmsnorm_in_chunks", looping),
     ],
 )
@@ -170,3 +169,60 @@ def test_one_block_a_row_cannot_pass_for_chunks():
         "rmsnorm_in_chunks", lambda x, w, eps, block: whole_row(x, w, eps), demonstration=True
     )
     assert report.cause == "block-too-large", str(report)
+
+
+@triton.jit
+def layernorm_kernel(
+    x_ptr, w_ptr, b_ptr, out_ptr, n, stride, eps, BUG: tl.constexpr, BLOCK: tl.constexpr
+):
+    row, cols = tl.program_id(0), tl.arange(0, BLOCK)
+    mask = cols < n
+    raw = tl.load(x_ptr + row * stride + cols, mask=mask, other=0.0)
+    w, b = tl.load(w_ptr + cols, mask=mask), tl.load(b_ptr + cols, mask=mask)
+    x = raw.to(tl.float32)
+    if BUG == "summed first":
+        mean = tl.sum(raw, axis=0).to(tl.float32) / n
+    elif BUG == "divided first":
+        mean = tl.sum(x * (1 / n), axis=0)
+    else:
+        mean = tl.sum(x, axis=0) / (BLOCK if BUG == "over the block" else n)
+    centred = x if BUG == "not centred" else x - mean
+    if BUG != "lanes centred":
+        centred *= mask
+    if BUG == "one pass":
+        variance = tl.sum(x * x, axis=0) / n - mean * mean
+    else:
+        variance = tl.sum(centred * centred, axis=0) / (n - 1 if BUG == "n - 1" else n)
+    normed = centred / tl.sqrt(variance if BUG == "no eps" else variance + eps)
+    if BUG == "rounded early":
+        normed = normed.to(raw.dtype)
+    out = normed * w if BUG == "no bias" else normed * w + b
+    tl.store(out_ptr + row * n + cols, out, mask=mask)
+
+
+def layernorm(x, weight, bias, eps, bug=""):
+    out, (m, n) = x.new_empty(x.shape), x.shape
+    block = triton.next_power_of_2(n)
+    layernorm_kernel[(m,)](x, weight, bias, out, n, x.stride(0), eps, BUG=bug, BLOCK=block)
+    return out
+
+
+@pytest.mark.parametrize(
+    ("variant", "cause"),
+    [
+        ("divided first", None),
+        ("rounded early", None),
+        ("lanes centred", "masked-lanes-centred"),
+        ("summed first", "half-precision-accumulator"),
+        ("over the block", "mean-over-block"),
+        ("n - 1", "sample-variance"),
+        ("not centred", "mean-not-subtracted"),
+        ("no bias", "bias-forgotten"),
+        ("no eps", "eps-missing"),
+        ("one pass", "variance-cancels"),
+    ],
+)
+def test_layernorm(variant, cause):
+    answer = functools.partial(layernorm, bug=variant)
+    report = check("layernorm_repaired", answer, demonstration=True)
+    assert (report.cause, report.passed) == (cause, cause is None), str(report)

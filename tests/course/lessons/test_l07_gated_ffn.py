@@ -99,7 +99,6 @@ def up_in_its_own_launch(h, w_gate, w_up):
         ("ffn_in_seven", in_six_from_the_package),
         ("gate_with_epilogue", one_product),
         ("gated_product", two_products),
-        ("ffn_repaired", block),
     ],
 )
 def test_a_right_answer_passes(name, function):
@@ -147,3 +146,82 @@ def test_a_wrong_answer_is_told_why(name, function, bug, cause):
 def test_right_values_from_too_many_launches_fail(name, function):
     report = check(name, function, demonstration=True)
     assert report.cause == "too-many-launches", str(report)
+
+
+@triton.jit
+def elementwise_kernel(a_ptr, b_ptr, out_ptr, n):
+    """silu(a), or a * b."""
+    offs = tl.program_id(0) * 4096 + tl.arange(0, 4096)
+    a = tl.load(a_ptr + offs, mask=offs < n).to(tl.float32)
+    if b_ptr is None:
+        b = tl.sigmoid(a)
+    else:
+        b = tl.load(b_ptr + offs, mask=offs < n)
+    tl.store(out_ptr + offs, a * b, mask=offs < n)
+
+
+def elementwise(a, b=None):
+    out = torch.empty_like(a)
+    elementwise_kernel[(triton.cdiv(a.numel(), 4096),)](a, b, out, a.numel())
+    return out
+
+
+def steps(x, w_norm, w_gate, w_up, w_down, eps, bug=""):
+    h = ft.rmsnorm(x, w_norm) if bug == "default eps" else ft.rmsnorm(x, w_norm, eps)
+    gate, up = ft.matmul(h, w_gate), ft.matmul(x if bug == "up of x" else h, w_up)
+    activated = elementwise(up if bug == "up activated" else gate)
+    factors = {"gate times up": (gate, up), "gate twice": (activated, gate)}
+    gated = elementwise(*factors.get(bug, (activated, up)))
+    down = ft.matmul(gated, w_down)
+    out = down if bug == "no residual" else ft.vector_add(h if bug == "adds h" else x, down)
+    if bug == "up first":
+        gate, up = up, gate
+    return out if bug == "out alone" else (h, gate, up, activated, gated, down, out)
+
+
+@pytest.mark.parametrize(
+    ("bug", "cause"),
+    [
+        ("default eps", "eps-hard-coded"),
+        ("up of x", "norm-skipped"),
+        ("up activated", "gate-up-swapped"),
+        ("up first", "gate-up-swapped"),
+        ("gate times up", "activation-unused"),
+        ("no residual", "residual-forgotten"),
+        ("adds h", "residual-from-h"),
+        ("out alone", "wrong-shape"),
+    ],
+)
+def test_ffn_steps(bug, cause):
+    report = check("ffn_steps", functools.partial(steps, bug=bug), demonstration=True)
+    assert report.cause == cause, str(report)
+
+
+def test_any_other_slip_is_traced_to_its_step():
+    report = check("ffn_steps", functools.partial(steps, bug="gate twice"), demonstration=True)
+    assert report.cause == "wrong-step" and "number 5, `gated`" in str(report), str(report)
+
+
+def post_norm(x, w_norm, w_gate, w_up, w_down, eps, bug=""):
+    residual = x if bug in ("fused", "added twice") else None
+    down = ft.matmul(two_products(x, w_gate, w_up, bug), w_down, residual=residual)
+    normed = ft.rmsnorm(down, w_norm, 1e-6 if bug == "default eps" else eps)
+    return normed if bug in ("fused", "no residual") else ft.vector_add(x, normed)
+
+
+@pytest.mark.parametrize(
+    ("function", "bug", "cause"),
+    [
+        (post_norm, "", None),
+        (post_norm, "fused", "residual-before-norm"),
+        (post_norm, "added twice", "residual-before-norm"),
+        (post_norm, "no residual", "residual-forgotten"),
+        (post_norm, "default eps", "eps-hard-coded"),
+        (post_norm, "swapped", "gate-up-swapped"),
+        (post_norm, "sigmoid alone", "wrong-activation"),
+        (block, "", "norm-comes-first"),
+    ],
+)
+def test_post_norm_ffn(function, bug, cause):
+    report = check("post_norm_ffn", functools.partial(function, bug=bug), demonstration=True)
+    assert (report.cause, report.passed) == (cause, cause is None), str(report)

@@ -118,6 +118,66 @@ def test_the_sums_of_blocks_must_meet_in_fp32(dtype, cause):
     assert report.cause == cause, str(report)
 
 
+@triton.jit
+def add_rows_kernel(partial_ptr, dw_ptr, m, n, BLOCK: tl.constexpr):
+    cols, total = tl.arange(0, BLOCK), tl.zeros((BLOCK,), tl.float32)
+    for row in range(m):
+        total += tl.load(partial_ptr + row * n + cols, mask=cols < n, other=0.0)
+    tl.store(dw_ptr + cols, total, mask=cols < n)
+
+
+@triton.jit
+def partial_dw_kernel(grad_ptr, x_ptr, rstd_ptr, partial_ptr, m, n, BLOCK: tl.constexpr):
+    rows, cols = tl.program_id(0) * 16 + tl.arange(0, 16)[:, None], tl.arange(0, BLOCK)
+    offs, inside = rows * n + cols[None, :], (rows < m) & (cols[None, :] < n)
+    shares = tl.load(grad_ptr + offs, inside, 0.0).to(tl.float32)
+    shares *= tl.load(x_ptr + offs, inside, 0.0) * tl.load(rstd_ptr + rows, rows < m, 0.0)
+    tl.store(partial_ptr + tl.program_id(0) * n + cols, tl.sum(shares, axis=0), mask=cols < n)
+
+
+def by_partial_sums(grad, x, rstd):
+    (m, n), block = x.shape, triton.next_power_of_2(x.shape[1])
+    partial, dw = x.new_empty((triton.cdiv(m, 16), n), dtype=torch.float32), x.new_empty(n)
+    partial_dw_kernel[(len(partial),)](grad, x, rstd, partial, m, n, BLOCK=block)
+    add_rows_kernel[(1,)](partial, dw, len(partial), n, BLOCK=block)
+    return dw
+
+
+@triton.jit
+def racing_kernel(grad_ptr, x_ptr, rstd_ptr, dw_ptr, n, BLOCK: tl.constexpr):
+    row, cols = tl.program_id(0), tl.arange(0, BLOCK)
+    share = tl.load(grad_ptr + row * n + cols, mask=cols < n).to(tl.float32)
+    share *= tl.load(x_ptr + row * n + cols, mask=cols < n) * tl.load(rstd_ptr + row)
+    tl.store(dw_ptr + cols, tl.load(dw_ptr + cols, mask=cols < n) + share, mask=cols < n)
+
+
+def racing(grad, x, rstd):
+    (m, n), dw = x.shape, x.new_zeros(x.shape[1], dtype=torch.float32)
+    racing_kernel[(m,)](grad, x, rstd, dw, n, BLOCK=triton.next_power_of_2(n))
+    return dw.to(x.dtype)
+
+
+@triton.jit
+def atomic_in_a_helper_kernel(grad_ptr, x_ptr, rstd_ptr, dw_ptr, m, n, BLOCK: tl.constexpr):
+    dw_by_blocks_kernel(grad_ptr, x_ptr, rstd_ptr, dw_ptr, m, n, BLOCK)
+
+
+def with_an_atomic_in_a_helper(grad, x, rstd):
+    (m, n), dw = x.shape, x.new_zeros(x.shape[1], dtype=torch.float32)
+    block = triton.next_power_of_2(n)
+    atomic_in_a_helper_kernel[(triton.cdiv(m, 64),)](grad, x, rstd, dw, m, n, BLOCK=block)
+    return dw.to(x.dtype)
+
+
+@pytest.mark.parametrize(
+    ("function", "cause"),
+    [(by_partial_sums, None), (racing, "race-on-dw"), (with_an_atomic_in_a_helper, "uses-atomics")],
+)
+def test_a_repeatable_sum_has_neither_a_race_nor_an_atomic(function, cause):
+    report = ft.course.check("rmsnorm_dw_repeatable", function, demonstration=True)
+    assert (report.cause, report.passed) == (cause, cause is None), str(report)
+
+
 def with_gradients(forward, backward, bug=None):
     class Norm(torch.autograd.Function):
         @staticmethod

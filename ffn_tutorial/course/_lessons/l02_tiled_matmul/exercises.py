@@ -11,7 +11,7 @@ from .... import reference
 from ....testing._checker.attempt import Attempt
 from ....testing._checker.spec import Case, Exercise, Growth, Mistake, Workload, placeholder
 from ..faults import Fault, mistakes_for
-from .mistakes import K_LOOP_MISTAKES, MATMUL_MISTAKES, cancelling_factors
+from .mistakes import BATCH_MISTAKES, K_LOOP_MISTAKES, MATMUL_MISTAKES, cancelling_factors
 
 _HALF = torch.float16
 
@@ -132,4 +132,54 @@ MATMUL = Exercise(
 
 REPAIRED_MATMUL = replace(MATMUL, name="repaired_matmul")
 
-EXERCISES = [TILED_COPY, ONE_TILE_MATMUL, MATMUL, REPAIRED_MATMUL]
+
+def _batches(
+    B: int, M: int, K: int, N: int, dtype: torch.dtype = torch.float32
+) -> tuple[Tensor, Tensor]:
+    return torch.randn(B, M, K).to(dtype), torch.randn(B, K, N).to(dtype)
+
+
+def _heads() -> tuple[Tensor, Tensor]:
+    """Queries and keys as attention has them: stored token by token, and viewed head by head."""
+    queries, keys = torch.randn(19, 3, 20).half(), torch.randn(35, 3, 20).half()
+    return queries.transpose(0, 1), keys.permute(1, 2, 0)
+
+
+def _as_a_batch(launcher: Callable[..., Any], a: Tensor, b: Tensor) -> Any:
+    """The K loop's mistakes are told apart on plain matrices, which become a batch of one."""
+    return launcher(a, b) if a.ndim == 3 else launcher(a[None], b[None])[0]
+
+
+BATCHED_MATMUL = Exercise(
+    "batched_matmul",
+    ("a", "b"),
+    reference.matmul,
+    cases=[
+        Case("a batch of one", lambda: _batches(1, 3, 5, 7)),
+        Case("a batch of three", lambda: _batches(3, 4, 5, 7)),
+        Case(_CANCELLING.label, lambda: tuple(x[None] for x in _CANCELLING.make())),
+        Case("attention's heads, as views", _heads),
+        Case(
+            "one b, expanded to the whole batch",
+            lambda: (torch.randn(3, 4, 5), torch.randn(5, 7).expand(3, 5, 7)),
+        ),
+        Case(
+            "every other matrix and column",
+            lambda: (torch.randn(4, 3, 10)[::2, :, ::2], torch.randn(4, 5, 14)[::2, :, ::2]),
+        ),
+        Case("several tiles, with ragged edges", lambda: _batches(2, 70, 40, 133)),
+        Case("a large batch", lambda: _batches(12, 300, 130, 277, _HALF), compiled_only=True),
+    ],
+    mistakes=BATCH_MISTAKES,
+    call=_as_a_batch,
+    max_launches=1,
+    has_products=True,
+    grows=Growth(_batches, {"B": 2, "M": 3, "K": 5, "N": 7}, most={"B": 65535}),
+    fp32="sums",
+    realistic=Workload(
+        lambda: (placeholder(8, 1024, 1024), placeholder(8, 1024, 1024)), flops=8 * 2 * 1024**3
+    ),
+    replaces=REPAIRED_MATMUL,
+)
+
+EXERCISES = [TILED_COPY, ONE_TILE_MATMUL, MATMUL, BATCHED_MATMUL]

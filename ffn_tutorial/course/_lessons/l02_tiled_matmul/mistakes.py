@@ -211,3 +211,34 @@ MATMUL_MISTAKES = [
     ),
     *K_LOOP_MISTAKES,
 ]
+
+
+def _an_input_stays(attempt: Attempt) -> bool:
+    formulas = (
+        lambda a, b: a[:1] @ b,
+        lambda a, b: a @ b[:1],
+        lambda a, b: (a[:1] @ b[:1]).expand(len(a), -1, -1),
+    )
+    return any(map(attempt.looks_like, formulas))
+
+
+def _only_the_first_is_stored(attempt: Attempt) -> bool:
+    missing = attempt.unwritten
+    return len(missing) > 1 and bool(missing[1:].all()) and not missing[0].any()
+
+
+BATCH_MISTAKES = [
+    Mistake(
+        "batch-output-not-moved",
+        "Only the first matrix of the result is written.",
+        "c is contiguous. How many elements lie between the start of one matrix and the next?",
+        _only_the_first_is_stored,
+    ),
+    Mistake(
+        "batch-input-not-moved",
+        "Every product of the batch reads the first matrix of a, or of b.",
+        "Which of the three pointers depend on tl.program_id(2)?",
+        _an_input_stays,
+    ),
+    *MATMUL_MISTAKES,
+]

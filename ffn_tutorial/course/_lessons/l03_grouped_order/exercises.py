@@ -3,15 +3,15 @@
 import itertools
 import math
 from collections.abc import Callable
-from typing import Any
 
 import torch
 from torch import Tensor
 
 from .... import reference
-from ...._hooks.autotuner import tuners_choose
 from ....testing._checker.attempt import Attempt
 from ....testing._checker.spec import Case, Exercise, Growth, Mistake, Workload, placeholder
+from ..faults import mistakes_for
+from .harnesses import ORDER_FAULTS, TUNER_FAULTS, as_if_tuned, list_own_tiles
 from .tile_cache import tiles_in_order
 
 # Products on a one-dimensional grid
@@ -119,14 +119,6 @@ def _with_tile(case: Case, block_m: int, block_n: int) -> Case:
     return Case(case.label, lambda: (*case.make(), block_m, block_n), case.compiled_only)
 
 
-def _as_if_tuned(
-    launcher: Callable[..., Any], a: Tensor, b: Tensor, block_m: int, block_n: int
-) -> Any:
-    """Call the launcher as though its kernel's tuner had chosen this tile."""
-    with tuners_choose(BLOCK_M=block_m, BLOCK_N=block_n):
-        return launcher(a, b)
-
-
 TUNED_MATMUL = Exercise(
     "tuned_matmul",
     ("a", "b", "BLOCK_M", "BLOCK_N"),
@@ -138,8 +130,8 @@ TUNED_MATMUL = Exercise(
         _with_tile(_product("the tuner chooses a tall, narrow tile", 70, 20, 150), 64, 16),
         _with_tile(_LARGE, 32, 64),
     ],
-    mistakes=_PRODUCT_MISTAKES,
-    call=_as_if_tuned,
+    mistakes=[*_PRODUCT_MISTAKES, *mistakes_for(TUNER_FAULTS)],
+    call=as_if_tuned,
     has_products=True,
     grows=Growth(lambda M, K, N: (*_factors(M, K, N), 32, 64), _SMALL),
     writes_once=True,
@@ -159,10 +151,8 @@ def _grouped(index: Tensor, tiles_m: int, tiles_n: int, group_m: int) -> Tensor:
     return torch.tensor(tiles_in_order(tiles_m, tiles_n, group_m))[index]
 
 
-def _list_tiles(*args: Any) -> Tensor:
-    from ..jit_harness import list_tiles
-
-    return list_tiles(*args)
+def _banded(index: Tensor, tiles_m: int, tiles_n: int, band: int) -> Tensor:
+    return _grouped(index, tiles_n, tiles_m, band).flip(1)
 
 
 def _covers_every_tile(attempt: Attempt) -> bool:
@@ -174,6 +164,28 @@ def _only_the_short_group(attempt: Attempt) -> bool:
     in_full_groups = tiles_m // group_m * group_m * tiles_n
     return in_full_groups > 0 and not attempt.wrong[:in_full_groups].any()
 
+
+def _only_the_narrow_band(attempt: Attempt) -> bool:
+    _, tiles_m, tiles_n, band = attempt.args
+    in_full_bands = tiles_n // band * band * tiles_m
+    return in_full_bands > 0 and not attempt.wrong[:in_full_bands].any()
+
+
+def _swapped(order: Callable[..., Tensor]) -> Mistake:
+    return Mistake(
+        "row-and-column-swapped",
+        "The row and the column are swapped.",
+        "Which of the two should change from one index to the next, and which is returned first?",
+        lambda attempt: attempt.looks_like(lambda *args: order(*args).flip(1)),
+    )
+
+
+_TRUE_DIVISION = Mistake(
+    "true-division",
+    "A tile's row or column is a fraction: the division does not round down.",
+    "Triton has the same two division operators as Python.",
+    lambda attempt: bool((attempt.output.frac().abs() > 0).any()),
+)
 
 GROUPED_ORDER = Exercise(
     "grouped_order",
@@ -192,18 +204,9 @@ GROUPED_ORDER = Exercise(
         _tiling("tall groups", 23, 2, 10),
     ],
     mistakes=[
-        Mistake(
-            "true-division",
-            "A tile's row or column is a fraction: the division does not round down.",
-            "Triton has the same two division operators as Python.",
-            lambda attempt: bool((attempt.output.frac().abs() > 0).any()),
-        ),
-        Mistake(
-            "row-and-column-swapped",
-            "The row and the column are swapped.",
-            "Which of the two should change from one index to the next, and which is returned first?",
-            lambda attempt: attempt.looks_like(lambda *args: _grouped(*args).flip(1)),
-        ),
+        *mistakes_for(ORDER_FAULTS),
+        _TRUE_DIVISION,
+        _swapped(_grouped),
         Mistake(
             "short-last-group",
             "The full groups are right, but the short last group is not.",
@@ -225,13 +228,57 @@ GROUPED_ORDER = Exercise(
             lambda attempt: not _covers_every_tile(attempt),
         ),
     ],
-    call=_list_tiles,
+    call=list_own_tiles,
     builds_on_package=True,  # the only kernel launched is the harness
+)
+
+BANDED_ORDER = Exercise(
+    "banded_order",
+    ("index", "tiles_m", "tiles_n", "BAND"),
+    _banded,
+    cases=[
+        _tiling("two full bands", 3, 4, 2),
+        _tiling("a narrow last band", 3, 5, 2),
+        _tiling("a narrow last band of several columns", 5, 11, 4),
+        _tiling("fewer columns than one band", 7, 3, 4),
+        _tiling("bands of one column", 4, 3, 1),
+        _tiling("bands of three columns", 3, 5, 3),
+        _tiling("a single row of tiles", 1, 7, 3),
+        _tiling("a single column of tiles", 4, 1, 3),
+        _tiling("wide bands", 2, 23, 10),
+    ],
+    mistakes=[
+        *mistakes_for(ORDER_FAULTS),
+        _TRUE_DIVISION,
+        _swapped(_banded),
+        Mistake(
+            "narrow-last-band",
+            "The full bands are right, but the narrow last band is not.",
+            "How many tiles are in one row of the last band here? Where does your code rely on that?",
+            _only_the_narrow_band,
+        ),
+        Mistake(
+            "not-banded-order",
+            "Every tile comes exactly once, but not in banded order.",
+            "Inside a band, the next index is the tile to the right, until the band's edge.",
+            _covers_every_tile,
+        ),
+        Mistake(
+            "tiles-skipped-or-repeated",
+            _SKIPS,
+            "Row i of your output is the (row, column) of index i. How many tiles does one band "
+            "hold, and at which column does each band start?",
+            lambda attempt: not _covers_every_tile(attempt),
+        ),
+    ],
+    call=list_own_tiles,
+    builds_on_package=True,  # the only kernel launched is the harness
+    replaces=_matmul("banded_matmul", _ONE_TILE, _TALL, _MANY, _LARGE),
 )
 
 EXERCISES = [
     _matmul("flat_matmul", _ONE_TILE, _WIDE, _TALL, _LARGE),
     GROUPED_ORDER,
-    _matmul("banded_matmul", _ONE_TILE, _TALL, _MANY, _LARGE),
+    BANDED_ORDER,
     TUNED_MATMUL,
 ]

@@ -7,6 +7,7 @@ from torch import Tensor
 
 from .... import reference
 from ....testing._checker.spec import Case, Exercise, Growth, Workload, placeholder
+from .layernorm_mistakes import LAYERNORM_MISTAKES, layernorm
 from .mistakes import EPS_ADDED, MEAN_SQUARE_MISTAKES, RMSNORM_MISTAKES
 
 Inputs = tuple[Tensor, Tensor, float]
@@ -94,6 +95,52 @@ RMSNORM = Exercise(
 
 RMSNORM_REPAIRED = replace(RMSNORM, name="rmsnorm_repaired")
 
+
+def _with_bias(inputs: Inputs) -> tuple[Tensor, Tensor, Tensor, float]:
+    x, weight, eps = inputs
+    return x, weight, torch.randn_like(weight), eps
+
+
+def _biased(case: Case) -> Case:
+    return replace(case, make=lambda: _with_bias(case.make()))
+
+
+def _around(mean: float, n: int, dtype: torch.dtype) -> Inputs:
+    return _with_weight((mean + torch.randn(2, n)).to(dtype))
+
+
+def _level_rows() -> Inputs:
+    return _with_weight(torch.tensor([[1.0], [2e-2], [0.0]]) * torch.randn(3, 16) + 2, eps=3e-4)
+
+
+LAYERNORM_REPAIRED = Exercise(
+    "layernorm_repaired",
+    ("x", "weight", "bias", "eps"),
+    layernorm,
+    cases=[
+        _biased(case)
+        for case in (
+            _NARROW,
+            Case("ever flatter rows, the last all one value", _level_rows),
+            _VIEW,
+            Case("a single column", lambda: _with_weight(_rows(2, 1))),
+            _LOUD,
+            Case("fp16 rows whose sum is beyond fp16", lambda: _around(300, 576, torch.float16)),
+            Case("a mean far larger than the spread", lambda: _around(1000, 24, torch.float32)),
+            Case("rows in bf16", lambda: _with_weight(_rows(3, 13, torch.bfloat16))),
+            Case("a wide row", lambda: _with_weight(_rows(1, 8500))),
+        )
+    ],
+    mistakes=LAYERNORM_MISTAKES,
+    roundings=4,  # the centred row, its scaled copy, the product with the weight, and the sum
+    grows=Growth(lambda M, N: _with_bias(_with_weight(_rows(M, N))), _SMALL, {"N": 16384}),
+    fp32="sums",
+    realistic=Workload(
+        lambda: (placeholder(4096, 4096), placeholder(4096), placeholder(4096), 1e-5)
+    ),
+    replaces=RMSNORM_REPAIRED,
+)
+
 RMSNORM_IN_CHUNKS = Exercise(
     "rmsnorm_in_chunks",
     ("x", "weight", "eps", "block"),
@@ -117,4 +164,4 @@ RMSNORM_IN_CHUNKS = Exercise(
     ),
 )
 
-EXERCISES = [ROW_RMS, RMSNORM, RMSNORM_REPAIRED, RMSNORM_IN_CHUNKS]
+EXERCISES = [ROW_RMS, RMSNORM, LAYERNORM_REPAIRED, RMSNORM_IN_CHUNKS]

@@ -22,7 +22,7 @@ def _width(attempt: Attempt) -> int:
     return attempt.args[0].shape[-1]
 
 
-def _lane_counts(width: int) -> list[int]:
+def lane_counts(width: int) -> list[int]:
     """How many lanes, masked ones included, may have covered a row."""
     return sorted({-(-width // block) * block for block in _BLOCKS})
 
@@ -59,7 +59,7 @@ def _gives(*formulas: Callable[..., Tensor]) -> Callable[[Attempt], bool]:
 
 
 def _over_the_block(width: int) -> Iterator[Statistic]:
-    for count in {*_BLOCKS, *_lane_counts(width)} - {width}:
+    for count in {*_BLOCKS, *lane_counts(width)} - {width}:
         yield lambda x, count=count: _squares(x) / count
 
 
@@ -68,7 +68,7 @@ def _not_divided(width: int) -> Iterator[Statistic]:
 
 
 def _ones_in_masked_lanes(width: int) -> Iterator[Statistic]:
-    for count in _lane_counts(width):
+    for count in lane_counts(width):
         yield lambda x, spare=count - width: (_squares(x) + spare) / width
 
 
@@ -126,7 +126,7 @@ def _subtracts_the_mean(attempt: Attempt) -> bool:
 
         return formula
 
-    spares = {0, *(count - width for count in _lane_counts(width))}
+    spares = {0, *(count - width for count in lane_counts(width))}
     return _gives(*(layer_norm(n, centred) for n in spares for centred in (True, False)))(attempt)
 
 
@@ -162,7 +162,7 @@ def _mean_square(x: Tensor) -> Tensor:
     return _squares(x) / x.shape[-1]
 
 
-_HALF_PRECISION = Mistake(
+HALF_PRECISION = Mistake(
     "half-precision-accumulator",
     "A square, a product or a sum is in half precision: the same values work in fp32.",
     "The largest fp16 number is 65,504. What is the dtype of each value, from load to sum?",
@@ -189,7 +189,7 @@ MEAN_SQUARE_MISTAKES = [
         lambda a: _computes(_ones_in_masked_lanes)(a) or _huge_value_in_masked_lanes(a),
     ),
     first_block_only(lambda a: writes_one_block_a_row(a) or _computes(_first_block)(a)),
-    _HALF_PRECISION,
+    HALF_PRECISION,
 ]
 
 EPS_ADDED = Mistake(
@@ -203,7 +203,7 @@ EPS_ADDED = Mistake(
 )
 
 RMSNORM_MISTAKES = [
-    _HALF_PRECISION,  # first, because an eps that is rounded to zero looks like a missing one
+    HALF_PRECISION,  # first, because an eps that is rounded to zero looks like a missing one
     Mistake(
         "eps-missing",
         "`eps` is missing: a row of zeros is divided by zero, and a tiny row is blown up.",

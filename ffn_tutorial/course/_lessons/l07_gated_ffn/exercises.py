@@ -18,6 +18,7 @@ from ..l06_activation_and_multiply.mistakes import (
     wiring_mistakes,
     wrong_activation,
 )
+from .steps import STEP_MISTAKES, every_step
 
 Sizes = tuple[int, int, int]  # tokens, hidden width, intermediate width
 
@@ -213,6 +214,14 @@ FFN_IN_SEVEN = Exercise(
     realistic=Workload(_real_block, flops=3 * _PRODUCT_FLOPS, stages=True),
 )
 
+FFN_STEPS = replace(
+    FFN_IN_SEVEN,
+    name="ffn_steps",
+    reference=every_step,
+    mistakes=STEP_MISTAKES,
+    replaces=FFN_IN_SEVEN,
+)
+
 GATE_WITH_EPILOGUE = Exercise(
     "gate_with_epilogue",
     ("h", "w_gate", "up"),
@@ -284,4 +293,72 @@ GATED_PRODUCT = Exercise(
 
 FFN_REPAIRED = replace(FFN_IN_SEVEN, name="ffn_repaired", max_launches=5)
 
-EXERCISES = [FFN_IN_SEVEN, GATE_WITH_EPILOGUE, GATED_PRODUCT, FFN_REPAIRED]
+
+def _post_norm(
+    combine: Combine,
+    x: Tensor,
+    w_norm: Tensor,
+    w_gate: Tensor,
+    w_up: Tensor,
+    w_down: Tensor,
+    eps: float,
+) -> Tensor:
+    down = _with_both_weights(combine, x, w_gate, w_up) @ w_down
+    return x + reference.rmsnorm(down, w_norm, eps)
+
+
+def _with_residual_under_the_norm(again: bool) -> Callable[..., Tensor]:
+    """again: whether x is added after the norm as well."""
+
+    def formula(x: Tensor, w_norm: Tensor, *rest: Any) -> Tensor:
+        w_gate, w_up, w_down, eps = rest
+        down = _with_both_weights(_swiglu, x, w_gate, w_up) @ w_down
+        return reference.rmsnorm(x + down, w_norm, eps) + again * x
+
+    return formula
+
+
+def _with_the_default_eps(*args: Any) -> Tensor:
+    defaulted = *args[:-1], 1e-6
+    return _post_norm(_swiglu, *defaulted)
+
+
+POST_NORM_FFN = replace(
+    FFN_IN_SEVEN,
+    name="post_norm_ffn",
+    reference=lambda *args: _post_norm(_swiglu, *args),
+    mistakes=[
+        Mistake(
+            "residual-before-norm",
+            "The residual is added before the norm, so it is normalised along with the down product.",
+            "An epilogue runs straight after its product. Which step follows this one in the formula?",
+            lambda attempt: any(
+                attempt.looks_like(_with_residual_under_the_norm(again)) for again in (False, True)
+            ),
+        ),
+        Mistake(
+            "norm-comes-first",
+            "This is LLaMA's block, with the norm before the products. Here it comes after them.",
+            "Which tensor does this formula normalise?",
+            lambda attempt: attempt.looks_like(reference.ffn),
+        ),
+        Mistake(
+            "residual-forgotten",
+            "The residual is forgotten: the block's input is never added to the norm's result.",
+            "With w_down all zeros, the block should return x. What would yours return?",
+            lambda attempt: attempt.looks_like(lambda x, *rest: _post_norm(_swiglu, x, *rest) - x),
+        ),
+        Mistake(
+            "eps-hard-coded",
+            "`eps` never reaches the norm, which falls back on its default.",
+            "Compare your call of the norm with its signature.",
+            lambda attempt: attempt.looks_like(_with_the_default_eps),
+        ),
+        *wiring_mistakes(_post_norm),
+        wrong_activation(_post_norm, "SiLU"),
+    ],
+    max_launches=6,
+    replaces=FFN_REPAIRED,
+)
+
+EXERCISES = [FFN_STEPS, GATE_WITH_EPILOGUE, GATED_PRODUCT, POST_NORM_FFN]

@@ -1,10 +1,15 @@
 """Lesson 10's exercises."""
 
+import contextlib
+from collections.abc import Callable, Iterator
+from dataclasses import replace
+from typing import Any
+
 import torch
 from torch import Tensor
 
 from ....testing._checker.spec import Case, Exercise, Growth, Workload, placeholder
-from ..faults import harness, mistakes_for
+from ..faults import Fault, harness, mistakes_for
 from .autograd_harness import FAULTS, both_passes, differentiate, rmsnorm_gradients
 from .mistakes import DW_MISTAKES, DX_MISTAKES, SWIGLU_MISTAKES, swiglu_gradients, weight_gradient
 
@@ -136,6 +141,41 @@ RMSNORM_DW = Exercise(
     realistic=Workload(lambda: (*_real_matrices(2), placeholder(2048, dtype=torch.float32))),
 )
 
+_ATOMIC_FAULTS = {
+    "uses-atomics": (
+        "The kernel uses an atomic, so the order of the additions is left to the GPU.",
+        "Floating-point sums depend on their order. Can each sum be left to one program?",
+    )
+}
+
+
+def _without_atomics(launcher: Callable[..., Any], *args: Any) -> Any:
+    from ...._hooks.launches import observe_launches
+    from ..l03_grouped_order.calls import functions_reached
+
+    names: set[str] = set()
+
+    @contextlib.contextmanager
+    def note(kernel: Any, arguments: dict[str, Any]) -> Iterator[None]:
+        for start in (kernel, *arguments.values()):  # a helper may be passed as a constexpr
+            names.update(*(function.__code__.co_names for function in functions_reached(start)))
+        yield
+
+    with observe_launches(note):
+        dw = launcher(*args)
+    if names & {"atomic_add", "atomic_cas", "atomic_xchg"}:
+        raise Fault("uses-atomics")
+    return dw
+
+
+RMSNORM_DW_REPEATABLE = replace(
+    RMSNORM_DW,
+    name="rmsnorm_dw_repeatable",
+    mistakes=[*DW_MISTAKES, *mistakes_for(_ATOMIC_FAULTS)],
+    call=_without_atomics,
+    replaces=RMSNORM_DW,
+)
+
 WIRING_CASES = [
     Case("a small matrix", lambda: _wiring(3, 5, eps=1e-6)),
     Case("another shape, and a large eps", lambda: _wiring(4, 6, eps=0.25)),
@@ -151,4 +191,4 @@ WITH_GRADIENTS = Exercise(
     needs_kernel=False,
 )
 
-EXERCISES = [SWIGLU_BACKWARD, RMSNORM_DX, RMSNORM_DW, WITH_GRADIENTS]
+EXERCISES = [SWIGLU_BACKWARD, RMSNORM_DX, RMSNORM_DW_REPEATABLE, WITH_GRADIENTS]
