@@ -21,7 +21,7 @@ LEVELS = {"gold": 0.85, "silver": 0.7, "bronze": 0.5}  # shares of the roof
 _PRODUCT = 4096  # the size of the one whose rate is the flat part of the roof
 
 
-def _on_the_gpu(x: Any) -> Any:
+def on_the_gpu(x: Any) -> Any:
     if not isinstance(x, torch.Tensor):
         return x
     if not x.is_meta:
@@ -35,7 +35,7 @@ def _time(
     graph: bool,
 ) -> tuple[float, float]:  # fmt: skip
     """The call's time and the roof's, in µs. This happens in the GPU's worker."""
-    args = map_leaves(_on_the_gpu, args)
+    args = map_leaves(on_the_gpu, args)
     source, target = (torch.randn(int(least_bytes) // 8 + 1, device=device) for _ in range(2))
     contenders = {"answer": lambda: call(*args), "copy": lambda: torch.neg(source, out=target)}
     if flops:

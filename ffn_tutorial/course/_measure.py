@@ -30,16 +30,18 @@ def measure(
     flops: float | Mapping[str, float] | None = None,
     graph: bool = True,
     needs_hopper: bool = False,
+    dtype: torch.dtype | None = None,
 ) -> Measurement:
     """Time the contenders that `workload(dtype)` returns, and draw the result.
 
     With no GPU (or no sm_90 GPU, if `needs_hopper`), `workload` is never called, and the recorded
-    run's entry for `key` is shown, labelled as such. The dtype is bf16, or fp16 on a GPU without it.
+    run's entry for `key` is shown, labelled as such.
 
     needs: for each contender that runs a learner's code, the exercise that must have passed.
     limits: contenders that do different work, such as a copy. The others must agree in result.
     bytes_moved, flops: the work of one call, or of each contender's, to show as a rate.
     graph: time a CUDA graph's replay, which leaves Python's time out.
+    dtype: by default bf16, or fp16 on a GPU without it.
     """
     from ._drawing.timings import show_timings
 
@@ -56,7 +58,7 @@ def measure(
             )
         return Measurement(row, recorded=True)
 
-    dtype = half_dtype(device)
+    dtype = dtype or half_dtype(device)
     contenders = dict(workload(dtype))
     for label, exercise in (needs or {}).items():
         if not has_passed(exercise):

@@ -13,6 +13,8 @@ _KEYS = {
     "matmul/order": "kernels.common.tiles: grouped_tile",
     "matmul/tile": "kernels.common.tiles: portable_tile",
     "matmul/hopper": "kernels.matmul.hopper: product_tiles hopper_matmul_kernel",
+    "matmul/hopper/tiles": "kernels.matmul.hopper: product_tiles",
+    "tma": "kernels.tuning.tma: load_block halves inside",
     "rmsnorm": "kernels.rmsnorm.portable: rmsnorm_kernel",
     "rmsnorm/backward": "kernels.rmsnorm.backward: rmsnorm_backward_kernel",
     "rmsnorm/op": "_ops.rmsnorm: rmsnorm save_rmsnorm rmsnorm_gradients",
@@ -20,6 +22,8 @@ _KEYS = {
     "act_and_mul/backward": "kernels.act_and_mul.backward: act_and_mul_backward_kernel",
     "ffn": "kernels.ffn.portable: gated_kernel",
     "ffn/one_token": "kernels.ffn.one_token: load_columns one_token_gated_kernel",
+    "ffn/one_token/load": "kernels.ffn.one_token: load_columns",
+    "ffn/one_token/gated": "kernels.ffn.one_token: one_token_gated_kernel",
     "softmax": "kernels.softmax.portable: masked_scores exp_below inverse_or_one row_softmax_kernel",
 }
 

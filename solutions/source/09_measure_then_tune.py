@@ -8,7 +8,7 @@
 # - time a kernel without fooling yourself;
 # - work out how fast it *could* be, and what limits it;
 # - read a profile, and read what the compiler made of your code;
-# - follow each step from lesson 03's matmul to one built for an H100;
+# - tune a matmul one step at a time, and make it persistent;
 # - say why a single token needs a different kernel, and write it.
 #
 # Every exercise runs on any machine. This is a long lesson: *The steps to a fast matmul* is a good
@@ -22,14 +22,12 @@ DEVICE = ft.course.setup()
 # %%
 from collections.abc import Callable
 from functools import partial
-from itertools import pairwise
 
 import torch
 import torch.nn.functional as F
 import triton
 import triton.language as tl
 from ffn_tutorial.kernels.tiles import grouped_tile
-from triton.tools.tensor_descriptor import TensorDescriptor
 
 # %% [markdown]
 # ## Honest timing
@@ -337,9 +335,7 @@ ft.course.pictures.compiled(pointer_matmul, odd, odd)
 # that are multiples of 16, and a more cautious one for the rest. This is one reason why models have
 # round widths. (Shared memory fell too: with loads this narrow, Triton does not use its stages.)
 #
-# On a GPU, a launch returns the compiled kernel. With `k = pointer_kernel[grid](...)`, the assembly
-# is in `k.asm["ptx"]`. Look at `k.n_spills` too. Above zero, the tile did not fit in registers, and
-# some of it went to slow memory.
+# The card under each PASSED comes from the same compiled code, and lesson 12 reads that code itself.
 #
 # ## The steps to a fast matmul
 #
@@ -360,20 +356,41 @@ ft.course.pictures.compiled(pointer_matmul, odd, odd)
 ft.course.pictures.diagram("pipelined_loop")
 
 # %% [markdown]
-# Those three steps only change the launcher's arguments. The next three change the kernel.
+# Those steps only change the launcher's arguments. Time them. The large tile is for an H100, so this
+# needs an sm_90 GPU, and on any other machine you see the recorded run.
+
+
+# %% tags=["nbval-ignore-output"]
+def steps(dtype: torch.dtype, size: int = 4096) -> dict:
+    a, b = torch.randn(2, size, size, device=DEVICE, dtype=dtype)
+    large = (128, 256, 64)
+    return {
+        "1. a 64 × 64 × 32 tile": lambda: pointer_matmul(a, b, (64, 64, 32), warps=4, stages=1),
+        "2. a 128 × 256 × 64 tile": lambda: pointer_matmul(a, b, large, warps=8, stages=1),
+        "3. three stages": lambda: pointer_matmul(a, b, large, warps=8, stages=3),
+        "cuBLAS": lambda: a @ b,
+    }
+
+
+ft.course.measure(
+    "09/tiles", steps, title="(4096, 4096) @ (4096, 4096)", flops=2 * 4096**3, needs_hopper=True
+)
+
+# %% [markdown]
+# Which step bought the most? A step can gain little by itself, or even lose, and pay only together
+# with the next. A large tile leaves room for few programs on an SM, so it has no neighbours to cover
+# its waiting until it gets stages.
 #
-# **Step 4: tensor descriptors.** So far, threads work out an address and a mask for every load.
-# Hopper has a copy engine, the Tensor Memory Accelerator (TMA), that moves a whole block by itself.
-# The launcher gives it a **tensor descriptor**: a tensor's address, shape and strides, and a block
-# shape. In the kernel, `desc.load([row, column])` returns the block that starts there.
+# This is how tuning goes: change one thing, check the result, measure, and stop near the roof.
+# Lesson 12 has the steps that close the gap to cuBLAS. They build on one more idea, which changes
+# the kernel itself.
 #
-# There are no masks. Beyond the tensor's edge, a load gives zeros and a store does nothing. In
-# exchange, each row must be contiguous, and must start at a multiple of 16 bytes.
+# ### A persistent kernel
 #
-# **Step 5: a persistent kernel.** A new program has nothing to multiply until its first loads
-# arrive, and nothing while it stores its tile. A **persistent** kernel launches just one program
-# for each SM, and each program works through many tiles. The loads for its next tile can then start
-# while it is finishing the last.
+# A new program has nothing to multiply until its first loads arrive, and nothing while it stores its
+# tile. A **persistent** kernel launches only as many programs as the GPU can run at once, and each
+# works through many tiles. A program then knows which tile comes next, so its loads for that one can
+# start while it is finishing the last.
 #
 # ### Exercise 3: a persistent kernel
 #
@@ -414,123 +431,9 @@ ft.course.check("persistent_kernel", persistent_kernel)
 #
 # </details>
 #
-# The loop alone does not overlap one tile with the next, because the compiler pipelines only the
-# inner loop. `tl.range(..., flatten=True)` is a `range` that merges the two loops into one, so that
-# the pipeline runs on from tile to tile.
+# The loop alone does not yet overlap one tile with the next, because the compiler pipelines only the
+# inner loop. Lesson 12 shows how to ask for that.
 #
-# **Step 6: store in halves.** The output goes through shared memory on its way to the copy engine,
-# and a 128 × 256 tile takes 64 KB. With three stages of 48 KB, that makes 208 of the H100's 227 KB.
-# Storing half a tile at a time needs only 32 KB, which leaves room for a fourth stage.
-#
-# Here are steps 4 to 6. Blocks cannot be sliced, so the halving takes three moves: `reshape` adds
-# an axis of length 2, `permute` moves that axis to the end, and `split` takes it apart.
-
-
-# %%
-@triton.jit
-def described_tile(a_desc, b_desc, c_desc, M, N, K, index, HALVES: tl.constexpr):
-    tile_m, tile_n = grouped_tile(index, tl.cdiv(M, 128), tl.cdiv(N, 256), 8)
-    m, n = tile_m * 128, tile_n * 256
-    acc = tl.zeros((128, 256), tl.float32)
-    for turn in range(tl.cdiv(K, 64)):
-        acc = tl.dot(a_desc.load([m, turn * 64]), b_desc.load([turn * 64, n]), acc)  # step 4
-    if HALVES:  # step 6
-        left, right = acc.reshape(128, 2, 128).permute(0, 2, 1).split()
-        c_desc.store([m, n], left.to(c_desc.dtype))
-        c_desc.store([m, n + 128], right.to(c_desc.dtype))
-    else:
-        c_desc.store([m, n], acc.to(c_desc.dtype))
-
-
-@triton.jit
-def described_kernel(
-    a_desc, b_desc, c_desc, M, N, K, PERSISTENT: tl.constexpr, HALVES: tl.constexpr
-):
-    if PERSISTENT:  # step 5
-        tiles = tl.cdiv(M, 128) * tl.cdiv(N, 256)
-        for index in tl.range(tl.program_id(0), tiles, tl.num_programs(0), flatten=True):
-            described_tile(a_desc, b_desc, c_desc, M, N, K, index, HALVES)
-    else:
-        described_tile(a_desc, b_desc, c_desc, M, N, K, tl.program_id(0), HALVES)
-
-
-def described_matmul(
-    a: torch.Tensor, b: torch.Tensor, programs: int | None = None, halves: bool = False
-) -> torch.Tensor:
-    """Persistent if it is given a number of programs."""
-    (M, K), N = a.shape, b.shape[1]
-    c = a.new_empty((M, N))
-    described_kernel[(programs or triton.cdiv(M, 128) * triton.cdiv(N, 256),)](
-        TensorDescriptor.from_tensor(a, [128, 64]),
-        TensorDescriptor.from_tensor(b, [64, 256]),
-        TensorDescriptor.from_tensor(c, [128, 128 if halves else 256]),
-        M, N, K, PERSISTENT=programs is not None, HALVES=halves,
-        num_warps=8, num_stages=4 if halves else 3,
-    )  # fmt: skip
-    return c
-
-
-# %% [markdown]
-# Check the sums above against the compiler. Here is step 6, with a program for each of an H100's
-# 132 SMs. The loads now move whole tiles, and shared memory should come to 4 × 48 + 32 = 224 KB.
-# Then choose the A100, which has no such copy engine, and see what Triton falls back on.
-
-# %% tags=["nbval-ignore-output"]
-ft.course.pictures.compiled(partial(described_matmul, programs=132, halves=True), square, square)
-
-# %% [markdown]
-# Now time every step. This needs an sm_90 GPU, so on any other machine you see the recorded run.
-
-
-# %% tags=["nbval-ignore-output"]
-def count_sms() -> int:
-    return torch.cuda.get_device_properties(DEVICE).multi_processor_count
-
-
-def steps(dtype: torch.dtype, size: int = 4096) -> dict:
-    a, b = torch.randn(2, size, size, device=DEVICE, dtype=dtype)
-    sms, large = count_sms(), (128, 256, 64)
-    return {
-        "1. a 64 × 64 × 32 tile": lambda: pointer_matmul(a, b, (64, 64, 32), warps=4, stages=1),
-        "2. a 128 × 256 × 64 tile": lambda: pointer_matmul(a, b, large, warps=8, stages=1),
-        "3. three stages": lambda: pointer_matmul(a, b, large, warps=8, stages=3),
-        "4. tensor descriptors": lambda: described_matmul(a, b),
-        "5. persistent, flattened": lambda: described_matmul(a, b, sms),
-        "6. halves, four stages": lambda: described_matmul(a, b, sms, halves=True),
-        "ft.matmul": lambda: ft.matmul(a, b),
-        "cuBLAS": lambda: a @ b,
-    }
-
-
-ladder = ft.course.measure(
-    "09/steps", steps, title="(4096, 4096) @ (4096, 4096)", flops=2 * 4096**3, needs_hopper=True
-)
-times = list(ladder.microseconds.items())[:6]
-for (_, before), (name, after) in pairwise(times):
-    print(f"{name:26} {before / after:.2f} × the speed of the step before")
-
-# %% [markdown]
-# Which steps bought the most? Which are within the whiskers of the step before? A step can even
-# lose by itself, and pay only together with the next: a large tile leaves room for few programs on
-# an SM, so it has no neighbours to cover its waiting until it gets stages. The gains also depend on
-# the shape. Steps 5 and 6 save time between tiles, so they matter more when $K$ is short.
-#
-# This is how tuning goes: change one thing, check the result, measure, and stop near the roof.
-#
-# The package's Hopper kernel is step 6 with lesson 04's epilogue, and with transposed inputs
-# allowed. `ft.matmul` takes it on an sm_90 GPU when the tensors suit a descriptor, and the portable
-# kernel otherwise. It adds three refinements:
-#
-# - If the last round of tiles would leave most SMs idle, it cuts those tiles narrower.
-# - `inside` moves a tile that overhangs the edge back over its neighbour. A descriptor would fill
-#   the overhang with zeros, but that turned out to be slower than loading real rows again.
-# - With `PDL` (programmatic dependent launch) it starts up while the kernel before it is finishing.
-#   That saves about a microsecond, but long products measured slower with it, so they go without.
-
-# %%
-ft.course.show_source("matmul/hopper")
-
-# %% [markdown]
 # ## One token
 #
 # When a model generates text for one user, $M = 1$. Each weight is read once and used for 2 flops,
@@ -602,13 +505,9 @@ ft.course.check("matvec", matvec)
 #
 # </details>
 #
-# Did your kernel get 16-byte loads? The weight's are the ones that count. A narrow store does no
-# harm, since a program writes only a few values. If no load is wide, try a larger `BLOCK_K`.
-
-# %% tags=["nbval-ignore-output"]
-ft.course.pictures.compiled(matvec, square[0], square)
-
-# %% [markdown]
+# Read the card under your PASSED. A kernel can be right and still leave most of the GPU idle. Does
+# yours have hundreds of programs, and 16-byte loads? If not, follow the card's advice and check again.
+#
 # Now time it on the last product of a LLaMA-sized feed-forward block. Beside it are two tiled
 # matmuls: a large tile, and a small one that makes four times as many programs. Read the GB/s
 # against the copy's, from earlier in the lesson.
@@ -637,14 +536,14 @@ token = ft.course.measure(
 )
 
 # %% [markdown]
-# Last, put your kernels under the roof: your `matvec` at one end, and your persistent kernel at the
+# Last, put both kernels under the roof: `matvec` at one end, and the persistent kernel at the
 # other. The persistent one gets a tile that fits any GPU, and two programs for each SM.
 
 
 # %% tags=["nbval-ignore-output"]
 def many_tokens(dtype: torch.dtype, size: int = 4096) -> dict:
     a, b = torch.randn(2, size, size, device=DEVICE, dtype=dtype)
-    grid = (2 * count_sms(),)
+    grid = (2 * torch.cuda.get_device_properties(DEVICE).multi_processor_count,)
 
     def persistent() -> torch.Tensor:
         c = torch.empty_like(a)
@@ -670,19 +569,9 @@ ft.course.pictures.roofline(ceilings, token, tokens)
 # %% [markdown]
 # A kernel on the left does a tiny share of the flops that the GPU could, and may still be as good
 # as a kernel can be. Judge it by its distance from the roof above it. On the right, persistence
-# without `flatten` may gain nothing, or lose. What would you try next, and how would you know if it
+# by itself may gain nothing, or lose. What would you try next, and how would you know if it
 # worked?
 #
-# `ft.ffn` runs the whole block for one token in two launches of this kind. Here is the first. It is
-# your `matvec` on the gate and up weights at once. Each program reads all of `x` anyway, so it
-# computes the norm for itself and saves a launch. (The package takes `weight.T`, so its columns are
-# your rows.) The `gdc_` calls are `PDL` again, and `evict_first` tells the cache that a weight will
-# not be read twice.
-
-# %%
-ft.course.show_source("ffn/one_token")
-
-# %% [markdown]
 # ## Recap
 #
 # - Warm up, wait for the GPU, check the result, and show the spread.

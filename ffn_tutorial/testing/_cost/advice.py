@@ -72,7 +72,7 @@ def _narrow_loads(figures: Figures) -> Iterator[Advice]:
             remedy = (
                 f"A block of {flow.lanes:,} is too little for {threads} threads. Try a larger block, "
                 "or fewer warps."
-                if flow.lanes * flow.itemsize < WIDEST * threads
+                if flow.lanes * flow.itemsize <= width * threads
                 else "The compiler cannot prove that the addresses, and the mask, go in aligned runs."
             )
             sentence = (

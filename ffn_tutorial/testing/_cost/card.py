@@ -80,11 +80,12 @@ def _remarks(figures: Figures, advice: Advice | None) -> list[tuple[str, str]]:
     elif not figures.gap and not figures.kernels:
         rows.append(("Note", "It launched no Triton kernel."))
     elif not figures.gap:
-        has_product = any(launch.has_product for launch in figures.main_launches)
-        excuse = " A product loads its inputs many times over, and the cache serves most of that."
-        rows.append(
-            ("Most worth improving", "Nothing that counts can show." + excuse * has_product)
-        )
+        count, text = figures.whole_count, "Nothing that counts can show."
+        if count and count.traffic > 2 and any(x.has_product for x in count.main_launches):
+            text += (
+                " A product loads its inputs many times over, and the cache serves most of that."
+            )
+        rows.append(("Most worth improving", text))
     return rows
 
 
