@@ -319,7 +319,7 @@ def _with_residual_under_the_norm(again: bool) -> Callable[..., Tensor]:
 
 
 def _with_the_default_eps(*args: Any) -> Tensor:
-    defaulted = *args[:-1], 1e-6
+    defaulted: list[Any] = [*args[:-1], 1e-6]
     return _post_norm(_swiglu, *defaulted)
 
 
