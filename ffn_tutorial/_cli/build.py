@@ -45,7 +45,7 @@ def _blank(answer: re.Match[str]) -> str:
     """An unindented answer is whole kernels. Raising in their place would stop the notebook."""
     if indent := answer["indent"]:
         return f"{indent}raise NotImplementedError  # replace this line with your code\n"
-    return "# Your kernels go here.\n"
+    return "# Your kernels go here.\n\n\n"
 
 
 def render(source: Path, kind: str, repository: str = "") -> Notebook:

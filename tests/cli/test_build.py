@@ -75,7 +75,7 @@ def test_bad_arguments(source, capsys, arguments, message):
 
 def test_an_unindented_answer_leaves_a_comment_and_no_signature(source):
     helper = "def helper(secret):\n    return secret\n"
-    marked = f"### BEGIN SOLUTION\n{helper}### END SOLUTION\n\n\ndef double"
+    marked = f"### BEGIN SOLUTION\n{helper}\n\n### END SOLUTION\ndef double"
     source.write_text(LESSON.replace("def double", marked))
     solved, blank = (render(source, kind).cells[1].source for kind in (SOLVED, BLANK))
     assert solved.endswith(f"{helper}\n\ndef double(x):\n    return 2 * x")
