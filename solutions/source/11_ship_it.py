@@ -683,3 +683,5 @@ ft.course.show_source("rmsnorm/op")
 # - **Profile a model of your own**, as in [09 · Measure, then tune](09_measure_then_tune.ipynb), and
 #   fuse the longest run of small launches that you find.
 # - **Check kernels from your own work**, with `ft.testing.check` and a line of PyTorch for each.
+#
+# Next: [12 · Make it fast](12_make_it_fast.ipynb)

@@ -619,7 +619,7 @@ ft.course.check("fast_centre", slow_centre, demonstration=True)
 
 # %% [markdown]
 # Do the sum yourself. The tile has 8 × 8,192 values and the program has 128 threads, so each thread
-# holds 512. In fp32, each value takes a register.
+# holds 512. Even as fp16, two to a register, they do not fit.
 #
 # ### Exercise 6: make it fit
 #
@@ -652,8 +652,8 @@ ft.course.check("fast_centre", fast_centre)
 #
 # <details><summary>Hint 2</summary>
 #
-# More warps alone will not do it. However many threads share them, an SM has 65,536 registers, and
-# this tile has 65,536 values.
+# More warps would stop the spill too. But this tile fills half of an SM's registers however many
+# threads share it, so few programs could run there together. Try fewer rows first.
 #
 # </details>
 
