@@ -546,7 +546,7 @@ ft.course.measure(
 
 # %% [markdown]
 # Expect it to trail cuBLAS: it has one modest tile size and no tuning. Lessons 03 and 09 work on
-# that gap. `ft.matmul` picks its tile by shape, and on an H100 it uses lesson 09's kernel. If you
+# that gap. `ft.matmul` picks its tile by shape, and on an H100 it uses lesson 12's kernel. If you
 # have a GPU, try `BLOCK_M = BLOCK_N = 128` now, check it, and measure again.
 #
 # On a T4, Colab's free GPU, both Triton kernels will be far behind. Triton does not use that GPU's

@@ -466,7 +466,7 @@ ft.course.measure(
 # %% [markdown]
 # If both exercises' kernels were timed, set the gap between them against the gaps that order made. On
 # a GPU, print `tuned_kernel.best_config` to see the winner. A tuner is only as good as its list:
-# this one is short and fits a small GPU, and lesson 09 goes after the gap that remains. On a T4,
+# this one is short and fits a small GPU, and lessons 09 and 12 go after the gap that remains. On a T4,
 # expect PyTorch to be far ahead of the rest, because Triton does not use that GPU's matrix
 # hardware.
 #

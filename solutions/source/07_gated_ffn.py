@@ -574,7 +574,7 @@ measure_steps("07/wide_model", T=2048, H=2048, width=8192)
 # The products now take a larger share of the time, and fusion does not remove any of their
 # arithmetic. Look for smaller steps between the bars, relative to their length. If eager PyTorch
 # beats the three launches here, nothing is broken: seven launches with excellent products can beat
-# three with ordinary ones. To win you need both, and lesson 09 supplies the other half.
+# three with ordinary ones. To win you need both, and lessons 09 and 12 supply the other half.
 #
 # Fusion also saves memory, at any width. The seven launches allocate four wide tensors, and the
 # three launches allocate one.

@@ -623,7 +623,7 @@ with tempfile.TemporaryDirectory() as folder:
 # | Option | What it adds |
 # |---|---|
 # | `--backward` | gradients, autocast, and a custom op like yours, for `torch.compile` |
-# | `--tuned` | the Hopper and few-token kernels of lesson 09, for the ops that have them |
+# | `--tuned` | the Hopper and few-token kernels of lesson 12, for the ops that have them |
 #
 # `ffn-tutorial export --help` lists the ops. Name several, and they share one file.
 #

@@ -825,7 +825,7 @@ ft.course.check("top_k_router_budget", top_k_router)
 # - The result has shape `(T, N)`. Accumulate in fp32.
 # - Use at most two launches.
 #
-# **Budget:** traffic of 22, for 8,192 tokens and 8 experts of 1,024 × 2,048, in fp16. It is that high
+# **Budget:** traffic of 18, for 8,192 tokens and 8 experts of 1,024 × 2,048, in fp16. It is that high
 # because a matmul must load each value many times.
 
 

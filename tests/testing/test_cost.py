@@ -10,7 +10,7 @@ from triton.tools.tensor_descriptor import TensorDescriptor
 
 import ffn_tutorial as ft
 from ffn_tutorial.testing import cost
-from ffn_tutorial.testing._cost.sampling import spread
+from ffn_tutorial.testing._cost.sampling import in_pairs
 
 
 def half(*shape, device="cpu"):
@@ -87,12 +87,24 @@ def test_uneven_programs_and_atomics(rows):
     assert counted(c) == (1, rows, 256 * (rows * (rows + 1) // 2 + rows), 256 * rows)
 
 
-@pytest.mark.parametrize("count", [1, 2, 6, 7, 8, 100, 4097])
-def test_a_sample_stands_for_everything(count):
-    chosen = spread(count, 4)
-    assert len({i for i, _ in chosen}) == len(chosen) <= 5 and all(0 < i < count for i, _ in chosen)
-    assert sum(weight for _, weight in chosen) == pytest.approx(count - 1)
-    assert sum(i * weight for i, weight in chosen) == pytest.approx(sum(range(count)))
+@pytest.mark.parametrize("count", [1, 2, 3, 6, 7, 8, 100, 4097])
+def test_a_sample_can_grow_into_everything(count):
+    pairs = list(in_pairs(count))
+    assert sorted(i for pair in pairs for i in pair) == list(range(1, count - 1))
+    assert all(pair[0] + pair[-1] == count - 1 for pair in pairs)
+
+
+@triton.jit
+def sparse_kernel(x_ptr, AXIS: tl.constexpr):
+    if tl.program_id(AXIS) % 8 == 3:
+        for turn in range(20):
+            tl.store(x_ptr + turn * 128 + tl.arange(0, 128), 1.0)
+
+
+@pytest.mark.parametrize("axis", [0, 1, 2])
+def test_a_grid_whose_programs_mostly_leave_at_once(axis):
+    c = cost(lambda x: sparse_kernel[(64, 8, 16)](x, axis), half(2560))
+    assert c.bytes_stored == pytest.approx(1024 * 5120, rel=0.15)
 
 
 @triton.jit

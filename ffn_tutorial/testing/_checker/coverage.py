@@ -70,11 +70,16 @@ def _unproven(examiner: Examiner) -> list[str]:
 def limits_of_the_grid(examiner: Examiner) -> Iterator[str]:
     """Only a grid's first axis is unlimited, which matters if each row has a program of its own."""
     sized = [(trial.sizes, attempt.launches) for trial, attempt in examiner.passed if trial.sizes]
+    most = examiner.exercise.grows.most if examiner.exercise.grows else {}
     for dimension in sized[0][0] if sized else ():
         varies = len({sizes[dimension] for sizes, _ in sized}) > 2
-        if varies and all(
-            any(sizes[dimension] in launch.grid[1:] for launch in launches)
-            for sizes, launches in sized
+        if (
+            varies
+            and most.get(dimension, 2**16) >= 2**16
+            and all(
+                any(sizes[dimension] in launch.grid[1:] for launch in launches)
+                for sizes, launches in sized
+            )
         ):
             yield (
                 f"{dimension} above 65,535. It lies along the grid's second or third axis, where a "

@@ -138,7 +138,7 @@ def _wrong_dtype(attempt: Attempt) -> Finding | None:
         sentence = f"{name[0].upper()}{name[1:]} is {output.dtype}, and should be {dtype}"
         hint = "tl.store converts to the output's dtype, so only the allocation has to change."
         if attempt.exercise.example is None:
-            sentence += " like the input"
+            sentence += " like the input" * (attempt.exercise.dtypes is None)
         elif not attempt.exercise.must_be_own_kernel:
             hint += f" If it is meant to be, pass dtypes=[{', '.join(_dtypes_of(attempt))}]."
         return Finding("wrong-dtype", f"{sentence}.", hint)

@@ -5,7 +5,6 @@ import contextlib
 import itertools
 import math
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -91,19 +90,18 @@ class Counter:
         allowance = math.inf if number in self._whole else self._allowance
         self._sampler = Sampler(allowance, self._end_program)
         self._targets: list[Tensor] = []
-        self._flows: dict[Any, Flow] = {}  # of the launch
+        self._ended: list[dict[Any, Flow]] = []  # each program's flows
         self._mine: dict[Any, Flow] = {}  # of the program that is running
+        self._known: set[Any] = set()  # the flows that an earlier program had
         self._seen: dict[Any, list[np.ndarray]] = collections.defaultdict(list)
-        self._busiest = 0.0
         with without_overrides():
             for name, value in arguments.items():
                 for x in with_memory(value):
                     self.buffer_of(x, name)
             yield
-        launch.programs, launch.flows = self._sampler.programs, list(self._flows.values())
-        launch.is_sampled = self._sampler.left_some_out
-        if total := sum(flow.bytes for flow in launch.flows):
-            launch.busiest_share = self._busiest / total if launch.is_counted else 0
+        launch.programs, launch.is_sampled = self._sampler.programs, self._sampler.left_some_out
+        if launch.is_counted:
+            launch.add_up(self._ended, self._sampler.weights)
         if launch.is_sampled:
             written = (flow.buffer for flow in launch.flows if flow.kind != "load")
             self._partly_written |= {buffer: number for buffer in written if buffer.holds_integers}
@@ -158,18 +156,17 @@ class Counter:
             self._mine[key] = Flow(kind, buffer, line, lanes=lanes, itemsize=x.element_size())
         flow = self._mine[key]
         flow.bytes += weight * addresses.size * flow.itemsize
-        flow.sector_bytes += weight * SECTOR * (1 + np.count_nonzero(np.diff(addresses // SECTOR)))
-        if kind == "load" and key not in self._flows:
+        flow.sector_bytes += (
+            weight * SECTOR * (1 + int(np.count_nonzero(np.diff(addresses // SECTOR))))
+        )
+        if kind == "load" and key not in self._known:
             self._seen[key].append(addresses)
 
-    def _end_program(self, weight: float) -> None:
+    def _end_program(self) -> None:
         self._find_repeats()
-        self._busiest = max(self._busiest, sum(flow.bytes for flow in self._mine.values()))
-        for key, mine in self._mine.items():
-            flow = self._flows.setdefault(key, replace(mine, bytes=0, sector_bytes=0))
-            flow.bytes += weight * mine.bytes
-            flow.sector_bytes += weight * float(mine.sector_bytes)
-        self._mine.clear()
+        self._ended.append(self._mine)
+        self._known.update(self._mine)
+        self._mine = {}
         self._seen.clear()
 
     def _find_repeats(self) -> None:

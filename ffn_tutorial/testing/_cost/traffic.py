@@ -1,7 +1,8 @@
 """What was counted: the bytes that each line moves, and what follows from them."""
 
 import collections
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from typing import Any
 
 from .._checker.trace import SourceLine
 
@@ -60,6 +61,19 @@ class Launch:
     has_product: bool = False
     is_sampled: bool = False
     is_counted: bool = False  # False if even one program was too much to interpret
+
+    def add_up(self, programs: list[dict[Any, Flow]], weights: list[float]) -> None:
+        """programs: the flows of each that ran, by line. weights: how many each stands for."""
+        totals: dict[Any, Flow] = {}
+        for program, weight in zip(programs, weights, strict=True):
+            for key, flow in program.items():
+                total = totals.setdefault(key, replace(flow, bytes=0, sector_bytes=0))
+                total.bytes += weight * flow.bytes
+                total.sector_bytes += weight * flow.sector_bytes
+        self.flows = list(totals.values())
+        if everything := sum(flow.bytes for flow in self.flows):
+            busiest = max(sum(flow.bytes for flow in program.values()) for program in programs)
+            self.busiest_share = busiest / everything
 
     @property
     def far_bytes(self) -> float:

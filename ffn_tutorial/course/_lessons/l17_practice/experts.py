@@ -119,4 +119,4 @@ EXPERT_MATMUL = Exercise(
     realistic=Workload(_realistic, flops=2 * _TOKENS * _K * _N),
 )
 
-LEVELS = [EXPERT_MATMUL, EXPERT_MATMUL.with_budget(Budget(traffic=22))]
+LEVELS = [EXPERT_MATMUL, EXPERT_MATMUL.with_budget(Budget(traffic=18))]
