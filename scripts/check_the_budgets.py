@@ -44,9 +44,9 @@ def scale(kernel: Any, by_column: bool, block: int, warps: int, x: Any, factors:
     return out
 
 
-def dequantize(kernel: Any, by_row: bool, block: int, warps: int, q: Any, step: float) -> Any:
-    (M, N), out = q.shape if by_row else (1, q.numel()), torch.empty_like(q, dtype=torch.float16)
-    kernel[(cdiv(N, block), M)](q, out, N, step, block, num_warps=warps)
+def negative(kernel: Any, by_row: bool, block: int, warps: int, image: Any) -> Any:
+    (M, N), out = image.shape if by_row else (1, image.numel()), torch.empty_like(image)
+    kernel[(cdiv(N, block), M)](image, out, N, block, num_warps=warps)
     return out
 
 
@@ -72,13 +72,20 @@ def centre(kernel: Any, rows: int, warps: int, x: Any) -> Any:
 def variants(lesson: dict[str, Any]) -> dict[str, Variants]:
     """For each exercise: the lesson's slow kernel, its solution, and other launches of both."""
     found: dict[str, Variants] = {}
-    blocks = {"slow": [(256, 4), (4096, 8)], "fast": [(128, 4), (256, 4), (512, 4), (4096, 4)]}
-    for name, launch in (("scale", scale), ("dequantize", dequantize), ("range", row_range)):
+    blocks = {
+        "slow": [(512, 4), (8192, 8)],
+        "fast": [(256, 4), (512, 4), (1024, 4), (8192, 4), (8192, 8), (16384, 16)],
+    }
+    for name, launch, slow, fast in (
+        ("scale", scale, "slow_scale_kernel", "fast_scale_kernel"),
+        ("negative", negative, "negative_kernel", "flat_negative_kernel"),
+        ("range", row_range, "slow_range_kernel", "fast_range_kernel"),
+    ):
         found[name] = {
             f"{kind}, block {block}, {warps} warps": partial(
-                launch, lesson[f"{kind}_{name}_kernel"], kind == "slow", block, warps
+                launch, lesson[kernel], kind == "slow", block, warps
             )
-            for kind in blocks
+            for kind, kernel in (("slow", slow), ("fast", fast))
             for block, warps in blocks[kind]
         }
     found["weight_gradient"] = {

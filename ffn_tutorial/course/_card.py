@@ -57,7 +57,7 @@ def _timed(answer: Answer, least_bytes: float) -> list[tuple[str, str]]:
         return [("Not timed", times)]
     time, roof = times
     text = f"{time:,.1f} µs on your {torch.cuda.get_device_name()}"
-    text += f", {roof / time:.0%} of the roof" * bool(least_bytes)
+    text += f", {roof / time:.{int(roof < time / 50)}%} of the roof" * bool(least_bytes)
     rows = [("Time", text + (" (with Python's)." if not graph else "."))]
     if answer.exercise.budget and answer.report.passed:
         rows.append(("Level", level_of(roof / time)))

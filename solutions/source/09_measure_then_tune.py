@@ -167,7 +167,7 @@ ft.course.check("least_time", least_time)
 
 # %% tags=["nbval-ignore-output"]
 def product_bytes(M: int, N: int, K: int) -> int:
-    return 2 * (M * K + K * N + M * N)
+    return sum(2 * rows * cols for rows, cols in ((M, K), (K, N), (M, N)))
 
 
 TOKENS = {f"cuBLAS, M = {M}": M for M in (1, 16, 256, 4096)}
@@ -307,7 +307,8 @@ def pointer_matmul(
 #
 # - **Shared memory**: the scratch space where a program keeps its blocks of $A$ and $B$. Each GPU
 #   has a limit, and a kernel that asks for more cannot launch.
-# - **Vector width**: how many bytes one thread moves with one instruction. Aim for 16, which is
+# - **Vector width**: a program's work is shared among threads, 32 to each of lesson 03's warps. This
+#   is how many bytes one of them moves with one instruction. Aim for 16, which is
 #   eight fp16 values.
 # - **Tensor cores**: units that multiply small matrices many times faster than the ordinary ones
 #   can. Their instructions have `mma` in the name (`mfma` on AMD). A suffix such as `m64n64k16`
@@ -320,8 +321,8 @@ square = torch.empty(4096, 4096, dtype=torch.float16, device="meta")
 ft.course.pictures.compiled(pointer_matmul, square, square)
 
 # %% [markdown]
-# Choose the T4 in the dropdown, and give it a few seconds. Does the kernel get any tensor-core
-# instructions there? That is the reason behind every warning about the T4 in this course.
+# Choose the T4 in the dropdown, and give it a few seconds. Left to itself, Triton gives it no
+# tensor-core instructions. That is the reason behind every warning about the T4 in this course.
 #
 # Now the same kernel, on matrices that are one element smaller each way:
 
@@ -330,9 +331,9 @@ odd = torch.empty(4095, 4095, dtype=torch.float16, device="meta")
 ft.course.pictures.compiled(pointer_matmul, odd, odd)
 
 # %% [markdown]
-# The wide loads are gone. A 16-byte load must start at an address that is a multiple of 16, and
-# rows of 4095 elements mostly do not. Triton compiles one version of a kernel for integer arguments
-# that are multiples of 16, and a more cautious one for the rest. This is one reason why models have
+# The wide loads are gone. A 16-byte load must start at a multiple of 16 bytes, and rows of 4095
+# elements mostly do not. Triton compiles one version of a kernel for sizes and strides that are
+# multiples of 16 elements, and a more cautious one for the rest. This is one reason why models have
 # round widths. (Shared memory fell too: with loads this narrow, Triton does not use its stages.)
 #
 # The card under each PASSED comes from the same compiled code, and lesson 12 reads that code itself.
@@ -346,7 +347,8 @@ ft.course.pictures.compiled(pointer_matmul, odd, odd)
 #
 # **Step 2: a large tile.** On each turn, an $m \times n$ tile loads $(m + n)k$ values and does
 # $2mnk$ flops. That is 64 flops a value for a 64 × 64 tile, and 171 for 128 × 256. We cannot go
-# much further: this tile's fp32 accumulator already takes half of an SM's registers.
+# much further: this tile's fp32 accumulator already takes half of an SM's registers. It needs twice
+# the warps to hold it, and we double the terms in a turn to match.
 #
 # **Step 3: stages.** With `num_stages=3`, the compiler starts the loads for later turns while this
 # turn multiplies. This is called **pipelining**. Each stage holds one block of $A$ and one of $B$
@@ -587,7 +589,7 @@ ft.course.pictures.roofline(ceilings, token, tokens)
 # <details><summary>Answer</summary>
 #
 # No tuning will help much, because it is at the roof. Move fewer bytes: fuse it with the kernel
-# before or after it, as the one-token kernel does.
+# before or after it. For one token, `ft.ffn` does just that, and lesson 12 shows how.
 #
 # </details>
 #

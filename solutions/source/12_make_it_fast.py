@@ -34,10 +34,11 @@ from triton.tools.tensor_descriptor import TensorDescriptor
 # %% [markdown]
 # ## The machine
 #
-# So far a program has been the smallest thing that you had to think about. Underneath, the compiler
-# deals out each block among the program's **threads**. They work in teams of 32 called **warps**,
-# whose threads all do the same instruction at once. With the default `num_warps=4` a program has 128
-# threads, so a block of 1,024 gives each thread 8 values, which it keeps in its own registers.
+# So far you have thought in programs and blocks. To find out why a kernel is slow, look one level
+# down. The compiler deals out each block among the program's **threads**. They work in teams of 32
+# called **warps**, whose threads all do the same instruction at once. With the default
+# `num_warps=4` a program has 128 threads, so a block of 1,024 gives each thread 8 values, which it
+# keeps in its own registers.
 
 # %%
 ft.course.pictures.diagram("inside_a_gpu")
@@ -54,10 +55,14 @@ ft.course.pictures.diagram("inside_a_gpu")
 # realistic size, and holds that to a **budget**. Budgets are counted for an H100, whatever you have,
 # so the verdict is the same on any machine. An autotuned kernel is counted with its first config.
 #
-# With a GPU, the card also gives your time, as a share of the roof from lesson 09. That earns a
-# **level**: bronze at 50%, silver at 70% and gold at 85%.
+# Every budget limits all the figures on the card, so a repair must not bring in another fault. This
+# lesson explains them one by one. Until then, the card's advice will see you through.
 #
-# Every tensor in this lesson is contiguous, and is fp16 unless we say otherwise.
+# With a GPU, the card also gives your time, and your share of the roof: lesson 09's least time, divided
+# by yours. That earns a **level**: bronze at 50%, silver at 70% and gold at 85%.
+#
+# Every tensor in this lesson is contiguous, and is fp16 unless we say otherwise. A launcher may use
+# PyTorch to allocate, to zero and to take views. Everything else is for your kernels.
 #
 # ## Coalescing
 #
@@ -92,7 +97,7 @@ ft.course.check("fast_scale", slow_scale, demonstration=True)
 # It asks for no more bytes than it must. But memory is not delivered by the byte. It comes in aligned
 # pieces of 32 bytes, called **sectors**. When the threads of a warp ask for neighbouring addresses,
 # the GPU merges their requests into a few full sectors. That is **coalescing**. The card's figure is
-# the share of each sector that is used: here 2 bytes of 32.
+# the share of those sectors that is used, over all loads and stores: here 2 bytes of 32.
 
 # %%
 ft.course.pictures.diagram("sectors")
@@ -156,11 +161,11 @@ def race(key: str, title: str, slow: Callable, fast: Callable, make: Callable, l
     """Time the two on `make()`. `least` is the fewest bytes that either could move."""
 
     def contenders(_: torch.dtype) -> dict:
-        args, (source, target) = make(), randn(2, least // 4)
+        args, source = make(), randn(least // 4)
         return {
             slow.__name__: lambda: slow(*args),
             f"your {fast.__name__}": lambda: fast(*args),
-            "a copy": lambda: target.copy_(source),
+            "a copy": source.neg,  # it reads and writes as a copy does
         }
 
     needs = {f"your {fast.__name__}": fast.__name__}
@@ -186,7 +191,37 @@ race(
 # slow_scale(x, x[0])
 # ```
 #
-# PROFILE
+# ```sh
+# ncu --clock-control none --kernel-name slow_scale_kernel --set full python scale.py
+# ```
+#
+# The report runs to over 200 lines. These are from a **recorded** run, on an H200 with ncu 2025.3:
+#
+# ```text
+# slow_scale_kernel (4096, 4, 1)x(128, 1, 1), Context 1, Stream 7, Device 0, CC 9.0
+#   Section: GPU Speed Of Light Throughput
+#   Memory Throughput                 %        85.60
+#   DRAM Throughput                   %         3.42
+#   Duration                         us       339.23
+#   L2 Cache Throughput               %        85.60
+#   Compute (SM) Throughput           %         5.61
+#
+#   Section: Source Counters
+#   OPT   Est. Speedup: 92.71%
+#         This kernel has uncoalesced global accesses resulting in a total of 31457280
+#         excessive sectors (94% of the total 33619968 sectors).
+# ```
+#
+# The first line gives the grid, and the threads in a program. (NVIDIA calls a program a *block*.) Then
+# start with *Speed Of Light*, which says how busy each part of the chip was, as a share of its peak.
+#
+# - The arithmetic units are idle, so this kernel is not compute-bound.
+# - "Memory Throughput" is 86%, which looks healthy. But that line is only the busiest of several parts,
+#   and here it is the L2 cache. The memory itself, **DRAM**, works at 3%.
+# - So the cache is kept busy sending sectors that are then thrown away. The last lines confirm it: 94%
+#   of them are wasted, which is the card's 6% seen from the other side.
+#
+# For a healthy memory-bound kernel, DRAM Throughput is the high figure.
 #
 # ## Wide loads
 #
@@ -198,42 +233,42 @@ race(
 # compiler uses one only where it can *prove* both. It knows which pointers and integer arguments are
 # multiples of 16, and follows that through your arithmetic.
 #
-# This kernel turns a matrix of 8-bit integers back into fp16. It was written for round widths, and
-# then met GPT-2's vocabulary, which has 50,257 words.
+# This kernel makes the negative of a greyscale image, whose pixels are one byte each. It was written
+# for round widths, and then met an image 8,001 pixels wide.
 
 
 # %%
 @triton.jit
-def slow_dequantize_kernel(q_ptr, out_ptr, N, step, BLOCK: tl.constexpr):
-    """q and out are (M, N). A program takes BLOCK values of one row."""
+def negative_kernel(image_ptr, out_ptr, N, BLOCK: tl.constexpr):
+    """image and out are (M, N). A program takes BLOCK pixels of one row."""
     cols = tl.program_id(0) * BLOCK + tl.arange(0, BLOCK)
     offs = tl.program_id(1) * N + cols
-    q = tl.load(q_ptr + offs, mask=cols < N)
-    tl.store(out_ptr + offs, q.to(tl.float32) * step, mask=cols < N)
+    pixels = tl.load(image_ptr + offs, mask=cols < N)
+    tl.store(out_ptr + offs, 255 - pixels, mask=cols < N)
 
 
-def slow_dequantize(q: torch.Tensor, step: float) -> torch.Tensor:
-    M, N = q.shape
-    out = torch.empty_like(q, dtype=torch.float16)
-    slow_dequantize_kernel[(triton.cdiv(N, 1024), M)](q, out, N, step, BLOCK=1024)
+def slow_negative(image: torch.Tensor) -> torch.Tensor:
+    M, N = image.shape
+    out = torch.empty_like(image)
+    negative_kernel[(triton.cdiv(N, 2048), M)](image, out, N, BLOCK=2048)
     return out
 
 
 # %%
-ft.course.check("fast_dequantize", slow_dequantize, demonstration=True)
+ft.course.check("fast_negative", slow_negative, demonstration=True)
 
 # %% [markdown]
 # ### Reading PTX
 #
 # Where did the card get its load width? Triton compiles a kernel to **PTX**, NVIDIA's assembly
 # language, and PTX shows what *one thread* does. `ft.testing.cost(launcher, *arguments)` makes a card
-# for any call, and its `.assembly` is the PTX. Meta tensors are enough for that. Here is each kind
-# of load and store in it, for two widths.
+# for any call, and its `.assembly` is the PTX. Meta tensors are enough for the PTX, though the
+# counts need real ones. Here is each kind of load and store in it, for two widths.
 
 # %% tags=["nbval-ignore-output"]
-for width in (50_257, 50_304):
-    q = torch.empty(768, width, dtype=torch.int8, device="meta")
-    ptx = ft.testing.cost(slow_dequantize, q, 0.03).assembly
+for width in (8001, 8000):
+    image = torch.empty(8192, width, dtype=torch.uint8, device="meta")
+    ptx = ft.testing.cost(slow_negative, image).assembly
     found = re.findall(r"^\s*(.*?((?:ld|st)\.global\S*).*)", ptx, re.MULTILINE)
     counts = Counter(kind for _, kind in found)
     print(f"Width {width:,}")
@@ -251,41 +286,39 @@ for width in (50_257, 50_304):
 # | `.v2`, `.v4` | that many values at once. `.v4.b32` is the widest: 16 bytes |
 # | `{ %r1, %r2 }`, `[ %rd1 + 0 ]` | the registers, and the address |
 #
-# With the odd width, a thread loads its 8 values one byte at a time. Row 1 starts at byte 50,257, so
-# nothing wider would be safe. With the round width, one instruction does it all. This is why some
-# models pad their vocabulary to 50,304.
+# With the odd width, a thread loads its 16 pixels one at a time. Row 1 starts at byte 8,001, so
+# nothing wider would be safe. With the round width, one instruction loads them all. This is why some
+# language models pad a vocabulary of 50,257 words to 50,304.
 #
 # ### Exercise 2: widen the loads
 #
-# Write `fast_dequantize(q, step)` and its kernel. `q` is int8 and `(M, N)`, with `M` from 1 to
-# 16,384 and `N` from 1 to 65,536. `step` is a Python float. Return `q * step` in fp16, from one
-# launch. The budget is counted at `(768, 50257)`, and you may not pad it.
+# Write `fast_negative(image)`. `image` is uint8 and `(M, N)`, with each size from 1 to 32,768. Return
+# `255 - image`, from one launch. The budget is counted at `(8192, 8001)`, and you may not pad it.
 
 
 # %%
 ### BEGIN SOLUTION
 @triton.jit
-def fast_dequantize_kernel(q_ptr, out_ptr, n, step, BLOCK: tl.constexpr):
-    """q and out hold n values each, whatever their shape."""
+def flat_negative_kernel(image_ptr, out_ptr, n, BLOCK: tl.constexpr):
+    """image and out hold n pixels each, whatever their shape."""
     offs = tl.program_id(0) * BLOCK + tl.arange(0, BLOCK)
-    q = tl.load(q_ptr + offs, mask=offs < n)
-    tl.store(out_ptr + offs, q.to(tl.float32) * step, mask=offs < n)
+    tl.store(out_ptr + offs, 255 - tl.load(image_ptr + offs, mask=offs < n), mask=offs < n)
 
 
 ### END SOLUTION
 
 
-def fast_dequantize(q: torch.Tensor, step: float) -> torch.Tensor:
+def fast_negative(image: torch.Tensor) -> torch.Tensor:
     ### BEGIN SOLUTION
-    n = q.numel()
-    out = torch.empty_like(q, dtype=torch.float16)
-    fast_dequantize_kernel[(triton.cdiv(n, 2048),)](q, out, n, step, BLOCK=2048)
+    n = image.numel()
+    out = torch.empty_like(image)
+    flat_negative_kernel[(triton.cdiv(n, 4096),)](image, out, n, BLOCK=4096)
     return out
     ### END SOLUTION
 
 
 # %%
-ft.course.check("fast_dequantize", fast_dequantize)
+ft.course.check("fast_negative", fast_negative)
 
 # %% [markdown]
 # <details><summary>Hint 1</summary>
@@ -296,15 +329,14 @@ ft.course.check("fast_dequantize", fast_dequantize)
 #
 # <details><summary>Hint 2</summary>
 #
-# The tensor is contiguous, and 768 × 50,257 is a multiple of 16. Pass that product to the kernel as
-# one argument, so that the compiler knows it.
+# The image is contiguous, and 8,192 × 8,001 is a multiple of 16. Treat it as lesson 01's vector.
 #
 # </details>
 
 # %% tags=["nbval-ignore-output"]
 race(
-    "12/dequantize", "(768, 50257) from int8", slow_dequantize, fast_dequantize,
-    lambda: ((30 * randn(768, 50_257)).to(torch.int8), 0.03), least=3 * 768 * 50_257,
+    "12/negative", "The negative of an (8192, 8001) image", slow_negative, fast_negative,
+    lambda: ((30 * randn(8192, 8001).abs()).to(torch.uint8),), least=2 * 8192 * 8001,
 )  # fmt: skip
 
 # %% [markdown]
@@ -315,8 +347,8 @@ race(
 #
 # ## Reading once
 #
-# To quantise a row you need its range: its largest value less its smallest. This kernel finds one,
-# and then the other.
+# To store a row in 8 bits you first need its range: its largest value less its smallest. This
+# kernel finds one, and then the other.
 
 
 # %%
@@ -324,21 +356,22 @@ race(
 def slow_range_kernel(x_ptr, out_ptr, N, BLOCK: tl.constexpr):
     """x is (M, N), and out is (M,). A program takes one row."""
     row_ptr = x_ptr + tl.program_id(0) * N
-    high = tl.full((BLOCK,), float("-inf"), tl.float32)
+    high, low = float("-inf"), float("inf")
     for start in range(0, N, BLOCK):
         cols = start + tl.arange(0, BLOCK)
-        high = tl.maximum(high, tl.load(row_ptr + cols, mask=cols < N, other=float("-inf")))
-    low = tl.full((BLOCK,), float("inf"), tl.float32)
+        x = tl.load(row_ptr + cols, mask=cols < N, other=float("-inf"))
+        high = tl.maximum(high, tl.max(x))
     for start in range(0, N, BLOCK):
         cols = start + tl.arange(0, BLOCK)
-        low = tl.minimum(low, tl.load(row_ptr + cols, mask=cols < N, other=float("inf")))
-    tl.store(out_ptr + tl.program_id(0), tl.max(high) - tl.min(low))
+        x = tl.load(row_ptr + cols, mask=cols < N, other=float("inf"))
+        low = tl.minimum(low, tl.min(x))
+    tl.store(out_ptr + tl.program_id(0), high - low)
 
 
 def slow_range(x: torch.Tensor) -> torch.Tensor:
     M, N = x.shape
     out = x.new_empty(M)
-    slow_range_kernel[(M,)](x, out, N, BLOCK=4096, num_warps=8)
+    slow_range_kernel[(M,)](x, out, N, BLOCK=16384, num_warps=8)
     return out
 
 
@@ -351,8 +384,8 @@ ft.course.check("fast_range", slow_range, demonstration=True)
 #
 # ### Exercise 3: one pass
 #
-# Write `fast_range(x)` and its kernel. `x` is `(M, N)` and finite, with `M` from 1 to 2,048 and `N`
-# from 1 to 2¹⁹. Return `x.amax(1) - x.amin(1)`, in fp16.
+# Write `fast_range(x)` and its kernel or kernels. `x` is `(M, N)` and finite, with `M` from 1 to
+# 2,048 and `N` from 1 to 2¹⁹. Return `x.amax(1) - x.amin(1)`, in fp16.
 
 
 # %%
@@ -361,14 +394,13 @@ ft.course.check("fast_range", slow_range, demonstration=True)
 def fast_range_kernel(x_ptr, out_ptr, N, BLOCK: tl.constexpr):
     """A program takes one row, and keeps both extremes as it goes."""
     row_ptr = x_ptr + tl.program_id(0) * N
-    high = tl.full((BLOCK,), float("-inf"), tl.float32)
-    low = tl.full((BLOCK,), float("inf"), tl.float32)
+    first = tl.load(row_ptr)  # a value from the row itself can change neither extreme
+    high, low = float("-inf"), float("inf")
     for start in range(0, N, BLOCK):
         cols = start + tl.arange(0, BLOCK)
-        x = tl.load(row_ptr + cols, mask=cols < N, other=float("-inf")).to(tl.float32)
-        high = tl.maximum(high, x)
-        low = tl.minimum(low, tl.where(cols < N, x, float("inf")))
-    tl.store(out_ptr + tl.program_id(0), tl.max(high) - tl.min(low))
+        x = tl.load(row_ptr + cols, mask=cols < N, other=first)
+        high, low = tl.maximum(high, tl.max(x)), tl.minimum(low, tl.min(x))
+    tl.store(out_ptr + tl.program_id(0), high - low)
 
 
 ### END SOLUTION
@@ -378,7 +410,7 @@ def fast_range(x: torch.Tensor) -> torch.Tensor:
     ### BEGIN SOLUTION
     M, N = x.shape
     out = x.new_empty(M)
-    fast_range_kernel[(M,)](x, out, N, BLOCK=4096, num_warps=8)
+    fast_range_kernel[(M,)](x, out, N, BLOCK=16384, num_warps=8)
     return out
     ### END SOLUTION
 
@@ -389,13 +421,14 @@ ft.course.check("fast_range", fast_range)
 # %% [markdown]
 # <details><summary>Hint 1</summary>
 #
-# One loop, one load and two running blocks. The catch is the last turn: what should `other=` be?
+# One loop, one load and two running values. The catch is the last turn: what should `other=` be?
 #
 # </details>
 #
 # <details><summary>Hint 2</summary>
 #
-# Suit `other=` to the maximum. For the minimum, `tl.where` can put something else in those lanes.
+# No constant suits both. But `other=` may be a value that you have loaded. Or suit it to the maximum,
+# and let `tl.where` put something else in those lanes for the minimum.
 #
 # </details>
 
@@ -414,21 +447,21 @@ race(
 
 # %% tags=["nbval-ignore-output"]
 race(
-    "12/range-short", "The range of each row of (2048, 8192)", slow_range, fast_range,
-    lambda: (randn(2048, 8192),), least=2 * 2048 * 8192,
+    "12/range-short", "The range of each row of (2048, 16384)", slow_range, fast_range,
+    lambda: (randn(2048, 16_384),), least=2 * 2048 * 16_384,
 )  # fmt: skip
 
 # %% [markdown]
-# The gap has narrowed. A short row is still in the cache when its second pass begins, and a long one
-# has been pushed out by the other programs' rows. A matmul is the extreme case: it loads each input
-# dozens of times, and the L2 cache serves nearly all of that.
+# The gap has narrowed, or gone. A short row is still in the cache when its second pass begins, and
+# a long one has been pushed out by the other programs' rows. A matmul is the extreme case: it loads
+# each input dozens of times, and the L2 cache serves nearly all of that.
 #
 # So use the counts to find a fault, and a timer to learn what it costs.
 #
 # ## Enough programs
 #
-# A layer's weight gradient is `x.T @ grad`, a sum over all the tokens of a batch. For a narrow layer,
-# such as a LoRA adapter, that is a tiny output and a very long sum. Lesson 02's plan is a program for
+# A layer's weight gradient is `x.T @ grad`, a sum over all the tokens of a batch. For a narrow layer
+# that is a tiny output and a very long sum. Lesson 02's plan is a program for
 # each tile of the output, and here there is just one tile.
 
 
@@ -477,7 +510,7 @@ ft.course.pictures.diagram("split_k")
 # The programs' tiles then have to be added up. `tl.atomic_add(pointers, values, mask=...)` adds to
 # memory safely, even when other programs add to the same place. The order of those additions varies
 # from run to run, and so may the last bits of the result. If that matters, store each program's tile
-# and add them up in a second launch, as lesson 10 did.
+# and add them up with a second kernel.
 #
 # ### Exercise 4: split-K
 #
@@ -547,8 +580,8 @@ race(
 # |---|---|
 # | 32 programs | 1 |
 # | 64 warps | its `num_warps` |
-# | 65,536 registers, of 4 bytes each | the card's registers, for each of its threads |
-# | 233,472 bytes of shared memory | the card's shared memory |
+# | 65,536 registers | the card's registers, for each of its threads |
+# | 228 KB of shared memory: 233,472 bytes | the card's shared memory |
 #
 # The share of those 64 warps that is filled is called **occupancy**. Take 8 warps, 64 registers a
 # thread and 48 KB. There are warps for 8 such programs, registers for 4 and shared memory for 4. So
@@ -589,9 +622,9 @@ ft.course.check("programs_per_sm", programs_per_sm)
 # More warps give an SM more to turn to while it waits. But occupancy is a means, and not the aim. A
 # fast matmul often runs one program on each SM, and hides its waiting with stages.
 #
-# There is also a hard limit: a thread has at most 255 registers. If its share of your blocks needs
-# more, the compiler keeps the rest in the GPU's slow memory, and fetches it back for each use. That
-# is a **spill**. Nothing warns you, and the results are still right.
+# There is also a hard limit: a thread has at most 255 registers, of 4 bytes each. If its share of
+# your blocks needs more, the compiler keeps the rest in the GPU's slow memory, and fetches it back
+# for each use. That is a **spill**. Nothing warns you, and the results are still right.
 #
 # This kernel subtracts each row's mean. Its author had heard that large tiles are efficient.
 
@@ -652,8 +685,8 @@ ft.course.check("fast_centre", fast_centre)
 #
 # <details><summary>Hint 2</summary>
 #
-# More warps would stop the spill too. But this tile fills half of an SM's registers however many
-# threads share it, so few programs could run there together. Try fewer rows first.
+# More warps alone will not quite do it. However many threads share them, an SM has 65,536 registers,
+# and this tile has 65,536 values.
 #
 # </details>
 
@@ -664,9 +697,19 @@ race(
 )  # fmt: skip
 
 # %% [markdown]
-# Give `programs_per_sm` the figures from both cards. What did the repair do to the occupancy?
+# The slow kernel's card may show very *few* registers. When a tile is far too large, the assembler can
+# give up, and keep nearly all of it in memory. Such a kernel has a high occupancy, and is slow anyway.
 #
-# MISLEAD
+# ### What a budget cannot see
+#
+# We timed some 40 other launches of these five kernels, and none that missed its budget was the
+# fastest. But two that are within budget can differ by half as much again. The counts do not see:
+#
+# - **arithmetic**, or programs that queue for the same atomic;
+# - **tiny programs.** The GPU takes time to start each one, so give each a few KB to move;
+# - **how many bytes are on their way.** A loop of small blocks waits at every turn.
+#
+# A small spill also costs far less than a large one. Once you are within budget, tune with a timer.
 #
 # ## Tensor descriptors
 #
@@ -713,7 +756,8 @@ print(y.int().tolist())
 # in a `tl.dot`.
 #
 # The budget is counted at 4096³. The loads must go through descriptors, and the bytes may be at most
-# 36 times the least, which a 64 × 64 tile is too small for.
+# 36 times the least, which a 64 × 64 tile is too small for. The other limits are as before, and the
+# product must run on tensor cores.
 
 
 # %%
@@ -777,11 +821,12 @@ ft.course.check("tma_linear", tma_linear)
 # `tl.range(..., flatten=True)` is a `range` that merges the two loops into one. The loads for the next
 # tile then start while this one is being stored.
 #
-# **Step 6: store in halves.** The output goes through shared memory on its way to TMA, and a 128 × 256
-# tile takes 64 KB. With three stages of 48 KB, that makes 208 of the 227 KB that a program may have.
-# Storing half a tile at a time needs only 32 KB, which leaves room for a fourth stage. Blocks cannot
-# be sliced, so halving one takes three moves: `reshape` adds an axis of length 2, `permute` moves that
-# axis to the end, and `split` takes it apart.
+# **Step 6: store in halves.** The output goes through shared memory on its way to TMA, and a 128 ×
+# 256 tile takes 64 KB. With three stages of 48 KB, that makes 208 KB. A program may have 227, since
+# the GPU keeps 1 KB of the SM's 228 for itself. Storing half a tile at a time needs only 32 KB,
+# which leaves room for a fourth stage. Blocks cannot be sliced, so halving one takes three moves:
+# `reshape` adds an axis of length 2, `permute` moves that axis to the end, and `split` takes it
+# apart.
 #
 # Here are both, for lesson 09's `a @ b`.
 
@@ -897,7 +942,7 @@ ft.course.measure("12/pdl", chains, title="100 tiny kernels in a chain", needs_h
 # %% [markdown]
 # ## Reading the package
 #
-# You now know every part of the package's fastest kernels. Here are two.
+# You now know the ideas behind the package's fastest kernels. Here are two.
 #
 # ### One token
 #
@@ -921,15 +966,20 @@ ft.course.show_source("ffn/one_token/gated")
 # Its main loop is step 6, with lesson 04's epilogue. Three small helpers come first. `load_block`
 # is your `.T`, for an input that is stored either way. `halves` is step 6's three moves. `inside`
 # is new: a descriptor fills an overhanging block with zeros, and that turned out to be slower than
-# loading real rows a second time.
+# loading some real values a second time.
 
 # %%
 ft.course.show_source("tma")
 
 # %% [markdown]
-# Now the loop. Read it beside `persistent_tma_kernel`. `finish_piece` applies the activation, adds the
-# residual and stores. The loop covers only the columns from `start_n` to `N`, because the kernel may
-# run it twice: when a last round of tiles would leave most SMs idle, it cuts those tiles narrower.
+# Now the loop. Read it beside `persistent_tma_kernel`.
+#
+# - `first` is this program's first tile, and `dot` is `tl.dot`.
+# - `tl.assume` tells the compiler a fact that it cannot work out.
+# - `finish_piece` applies the activation, adds the residual and stores. The launcher asks for halves
+#   by giving the output's descriptor a block that is half as wide as the tile.
+# - The loop covers only the columns from `start_n` to `N`, because the kernel may run it twice. When a
+#   last round of tiles would leave most SMs idle, it cuts those tiles narrower.
 
 # %%
 ft.course.show_source("matmul/hopper/tiles")
@@ -939,7 +989,7 @@ ft.course.show_source("matmul/hopper/tiles")
 #
 # | The card shows | The cause | The repair |
 # |---|---|---|
-# | low coalescing | a block that runs across memory | put `tl.arange` on the dimension of stride 1 |
+# | low coalescing | lanes that lie far apart in memory | put `tl.arange` where the stride is 1 |
 # | narrow loads | an odd width, or a small block | flatten or pad; give each thread 16 bytes |
 # | too many bytes | a second pass, or a tensor in between | use a block while you have it; fuse |
 # | few programs | a small output | smaller tiles, or split-K |

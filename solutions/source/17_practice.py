@@ -2,7 +2,7 @@
 # # 17 · Practice
 #
 # Until now, every exercise came with a plan. Here are ten problems with none. Each is a kernel that
-# real models run, and the package holds no answer to any of them. You get a statement, a reference
+# real models run, and none of them is among the package's kernels. You get a statement, a reference
 # in PyTorch, and an empty launcher. The grid, the tiles and the number of launches are up to you.
 #
 # They go from easy to hard, and you can take them in any order.
@@ -51,12 +51,12 @@ from torch import Tensor
 #
 # A budget has five limits, which lesson 12 explains. Only the first differs between problems:
 #
-# - **Traffic:** the bytes loaded and stored, over those of the arguments and results. Reading a tensor
-#   of up to 1 MB again is free.
+# - **Bytes moved:** at most some multiple of the least, which is each argument and result once.
+#   Reading a tensor of up to 1 MB again is free.
 # - **Coalescing:** at least 80% of the bytes that memory sends are used.
-# - **Programs:** at least 100 share the work of each large launch.
-# - **Load width:** a thread loads the large inputs at least 8 bytes at a time.
-# - **Spills:** at most 128 bytes a thread.
+# - **Programs:** at least 100 share the work, evenly, in each launch that moves much of it.
+# - **Load width:** a thread makes its main loads at least 8 bytes at a time.
+# - **Spills:** at most 32 bytes a thread.
 #
 # Get it right first. Open a hint only when you are stuck: the last of each problem is for its budget.
 #
@@ -68,7 +68,7 @@ from torch import Tensor
 # - `x` has shape `(M, N)`. `x.stride(1)` is 1, and `x.stride(0)` may be larger than `N`.
 # - The result has shape `(N, M)`, and is contiguous.
 #
-# **Budget:** traffic of 1.25, for 8,192 × 4,096 values in fp16.
+# **Budget:** 1.25 × the least bytes, for 8,192 × 4,096 values in fp16.
 
 
 # %%
@@ -140,7 +140,7 @@ ft.course.check("transpose_budget", transpose)
 # - `weight` and `bias` have shape `(N,)`. `eps` is a positive Python float.
 # - Compute in fp32. It must be right for a row whose mean is a thousand times its spread.
 #
-# **Budget:** traffic of 1.75, for 512 rows of 65,536 in fp16. That lets you read `x` twice.
+# **Budget:** 1.75 × the least bytes, for 512 rows of 65,536 in fp16. That lets you read `x` twice.
 
 
 # %%
@@ -210,10 +210,11 @@ ft.course.check("layer_norm_budget", layer_norm)
 #
 # <details><summary>Hint 3: the budget</summary>
 #
-# Three loops are one too many, so the mean and the variance must come from the same pass. One way is
-# to mend the formula of hint 2. Subtracting one number from a whole row leaves its variance unchanged.
-# Which number, known early, would make the values small? Another way is to find each chunk's own mean
-# and variance, and merge them. That is known as Welford's method, or Chan's.
+# Three loops are one too many, so the mean and the variance must come from the same pass. One way
+# is to mend the formula of hint 2. Subtracting one number from a whole row leaves its variance
+# unchanged. Which number, known after one chunk, is close to all of the values? Another way is to
+# find each chunk's own mean and variance, and merge them. That is known as Welford's method, or
+# Chan's.
 #
 # </details>
 #
@@ -232,7 +233,8 @@ ft.course.check("layer_norm_budget", layer_norm)
 # - `positions` is int64, of shape `(T,)`. It gives each token's row of the tables, in any order.
 # - Compute in fp32.
 #
-# **Budget:** traffic of 1.25, for 8,192 tokens of 32 heads of 128 in fp16, and tables of 8,192 rows.
+# **Budget:** 1.25 × the least bytes, for 8,192 tokens of 32 heads of 128 in fp16, and tables of
+# 8,192 rows.
 
 
 # %%
@@ -318,7 +320,7 @@ ft.course.check("rope_budget", rope)
 # - `p` is a Python float, at least 0 and less than 1. `seed` is a Python int from 0 to 2³¹ − 1.
 # - A kept element is divided by `1 - p`, in fp32. The others become 0.
 #
-# **Budget:** traffic of 1.25, for 8,192 × 4,096 values in fp16.
+# **Budget:** 1.25 × the least bytes, for 8,192 × 4,096 values in fp16.
 #
 # PyTorch has no function that gives those numbers, so the reference spells out their generator,
 # which is called Philox. Your kernel need only call `tl.rand`.
@@ -399,9 +401,9 @@ ft.course.check("seeded_dropout_budget", seeded_dropout)
 # - A row may be too long for any block.
 # - Compute in fp32.
 #
-# `tl.cumsum(block, axis)` scans one block. An fp16 block is added up in fp16.
+# `tl.cumsum(block, axis)` scans one block. It adds in the block's own dtype, so convert first.
 #
-# **Budget:** traffic of 1.75, for 4 rows of 4,194,304 in fp32.
+# **Budget:** 1.75 × the least bytes, for 4 rows of 4,194,304 in fp32.
 
 
 # %%
@@ -494,7 +496,7 @@ ft.course.check("cumulative_sum_budget", cumulative_sum)
 #   padding, whose loss is 0.
 # - Compute in fp32. The result has shape `(T,)`, and is always fp32.
 #
-# **Budget:** traffic of 1.25, for 1,024 tokens and 49,152 words in fp16.
+# **Budget:** 1.25 × the least bytes, for 1,024 tokens and 49,152 words in fp16.
 
 
 # %%
@@ -556,7 +558,7 @@ ft.course.check("cross_entropy_budget", cross_entropy)
 #
 # <details><summary>Hint 3: the budget</summary>
 #
-# One pass for the maximum and one for the sum is twice the traffic. Lesson 08 found both at once.
+# One pass for the maximum and one for the sum is twice the bytes. Lesson 08 found both at once.
 #
 # </details>
 #
@@ -571,7 +573,7 @@ ft.course.check("cross_entropy_budget", cross_entropy)
 # - `ids` is int64, of shape `(T,)`. Each is from 0 to `V - 1`, and `V` is a Python int.
 # - The result has shape `(V, D)`, and is always fp32. Add in fp32, in any order.
 #
-# **Budget:** traffic of 1.5, for 4,096 tokens of 768 in fp16, and 32,000 words. Zeroing a tensor
+# **Budget:** 1.5 × the least bytes, for 4,096 tokens of 768 in fp16, and 32,000 words. Zeroing a tensor
 # counts as storing it, and an atomic as a load and a store.
 
 
@@ -626,8 +628,9 @@ ft.course.check("embedding_gradient_budget", embedding_gradient)
 #
 # <details><summary>Hint 3: the budget</summary>
 #
-# The result is sixteen times the size of `grad`, so you can afford to write all of it only once.
-# And a few programs that each walk through every token are safe, but they leave the GPU idle.
+# The result is sixteen times the size of `grad`, so you can afford to zero it, but no second pass
+# over it. And a few programs that each walk through every token are safe, but they leave the GPU
+# idle.
 #
 # </details>
 #
@@ -644,8 +647,8 @@ ft.course.check("embedding_gradient_budget", embedding_gradient)
 # - Before the first token of each sequence, `x` counts as 0.
 # - Compute in fp32. The result has the shape of `x`.
 #
-# **Budget:** traffic of 2.75, for 4 sequences of 2,048 tokens and 4,096 channels in fp16, with `W = 4`.
-# That lets you load each value `W` times, since the cache serves most of the repeats.
+# **Budget:** 2.75 × the least bytes, for 4 sequences of 2,048 tokens and 4,096 channels in fp16,
+# with `W = 4`. That lets you load each value `W` times, since the cache serves most of the repeats.
 
 
 # %%
@@ -711,7 +714,7 @@ ft.course.check("causal_conv_budget", causal_conv)
 # <details><summary>Hint 3: the budget</summary>
 #
 # The sum runs along time, but memory runs along the channels, and a block should follow memory. To go
-# further, get the traffic close to 1: walk through a run of tokens, and keep the last three in
+# further, get close to the least bytes: walk through a run of tokens, and keep the last three in
 # variables.
 #
 # </details>
@@ -731,7 +734,7 @@ ft.course.check("causal_conv_budget", causal_conv)
 #
 # `tl.argmax(block, axis)` gives the index of the largest value, and of the first if several are equal.
 #
-# **Budget:** traffic of 1.25, for 65,536 tokens that each choose 8 of 128 experts, in fp16.
+# **Budget:** 1.25 × the least bytes, for 65,536 tokens that each choose 8 of 128 experts, in fp16.
 
 
 # %%
@@ -823,10 +826,10 @@ ft.course.check("top_k_router_budget", top_k_router)
 #   owns the rows from `offsets[e]` up to, but not including, `offsets[e + 1]`.
 # - A group may have any size, from no rows to all of them.
 # - The result has shape `(T, N)`. Accumulate in fp32.
-# - Use at most two launches.
+# - Use at most two launches. The launcher may read `offsets`, though the best answers do not.
 #
-# **Budget:** traffic of 18, for 8,192 tokens and 8 experts of 1,024 × 2,048, in fp16. It is that high
-# because a matmul must load each value many times.
+# **Budget:** 18 × the least bytes, for 8,192 tokens and 8 experts of 1,024 × 2,048, in fp16. It is
+# that high because a matmul must load each value many times.
 
 
 # %%
@@ -920,9 +923,9 @@ ft.course.check("expert_matmul_budget", expert_matmul)
 #
 # <details><summary>Hint 3</summary>
 #
-# The simplest grid gives every expert enough tiles for all `T` rows. A tighter one numbers the tiles
-# of all the groups in order. Each program loads `offsets` as a block, and problem 5 tells it where
-# each expert's tiles end.
+# The simplest grid gives every expert enough tiles for all `T` rows. A tighter one numbers the
+# tiles of all the groups in order. Each program loads `offsets` as a block, and a `tl.cumsum` of
+# the groups' tile counts tells it where each expert's tiles end.
 #
 # </details>
 #
@@ -935,8 +938,9 @@ ft.course.check("expert_matmul_budget", expert_matmul)
 #
 # ## Measure it
 #
-# A budget counts, and only a GPU can time. Five of the problems read one tensor and write another of
-# the same size, so a copy is the yardstick for them all. Each bar's GB/s counts those two tensors.
+# A budget counts, and only a GPU can time. Here are five problems that read one tensor and write
+# another of the same size, so a copy is the yardstick for them all. Each bar's GB/s counts those
+# two tensors.
 
 # %% tags=["nbval-ignore-output"]
 TOKENS, HEADS, WIDTH = 8192, 32, 4096

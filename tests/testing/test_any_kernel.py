@@ -20,6 +20,12 @@ def test_right_kernels_pass_and_are_told_what_was_not_checked(verdict, source):
     assert ("Not checked: a real GPU" in str(report)) != torch.cuda.is_available()
 
 
+def test_a_single_masked_value_takes_an_other_of_zero(verdict):
+    nothing = '-float("inf"), tl.load(x, n < 0, 0.0).to(tl.float32)'
+    report = verdict(ONLINE, ('-float("inf"), 0.0', nothing), vary=())
+    assert report.passed, str(report)
+
+
 GRID, BLOCK = 'triton.cdiv(n, meta["BLOCK"])', "triton.next_power_of_2(n)"
 HIDDEN_BY_THE_EXAMPLE = {
     "no mask": (SCALE, "i * step, i < n)", "i * step)", "load-out-of-bounds"),

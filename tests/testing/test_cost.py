@@ -40,7 +40,7 @@ def test_a_copy(n):
     assert counted(c) == (1, triton.cdiv(n, 1024), 2 * n, 2 * n)
     assert (c.coalescing, c.load_bytes, c.spilled_bytes, c.shared_memory) == (1, 16, 0, 0)
     assert 8 <= c.registers <= 32
-    assert ("sample" in str(c)) == (n > 2**20) and "Nothing that counts can show" in str(c)
+    assert ("sample" in str(c)) == (n > 2**20) and "show no fault" in str(c)
 
 
 @pytest.mark.parametrize(("step", "share"), [(2, 2 / 3), (17, 2 / 17)])
@@ -69,6 +69,18 @@ def test_meta_tensors_give_the_compiled_figures_at_any_size(gpu):
 
 
 @triton.jit
+def two_loads_kernel(x_ptr, w_ptr):
+    cols = tl.arange(0, 128)[None, :]
+    offs = (tl.program_id(0) * 4 + tl.arange(0, 4)[:, None]) * 128 + cols
+    tl.store(x_ptr + offs, tl.load(x_ptr + offs, mask=offs >= 0) * tl.load(w_ptr + cols))
+
+
+def test_a_narrow_load_is_not_blamed_on_its_neighbour():
+    c = cost(lambda x, w: two_loads_kernel[(4096,)](x, w), half(2**21), half(128))
+    assert "Load width: 8 bytes" in str(c)
+
+
+@triton.jit
 def triangle_kernel(x_ptr, out_ptr, n, BLOCK: tl.constexpr):
     row, total = tl.program_id(0), tl.zeros((BLOCK,), tl.float32)
     for start in range(0, (row + 1) * BLOCK, BLOCK):
@@ -85,6 +97,13 @@ def test_uneven_programs_and_atomics(rows):
 
     c = cost(triangle, torch.zeros(rows * 64))
     assert counted(c) == (1, rows, 256 * (rows * (rows + 1) // 2 + rows), 256 * rows)
+
+
+def test_too_many_atomics():
+    def launcher(x, out):
+        triangle_kernel[(1, 8192)](x, out, len(x), 64)
+
+    assert "`out` is written 8,192 times over" in str(cost(launcher, *torch.zeros(2, 64)))
 
 
 @pytest.mark.parametrize("count", [1, 2, 3, 6, 7, 8, 100, 4097])
@@ -105,6 +124,17 @@ def sparse_kernel(x_ptr, AXIS: tl.constexpr):
 def test_a_grid_whose_programs_mostly_leave_at_once(axis):
     c = cost(lambda x: sparse_kernel[(64, 8, 16)](x, axis), half(2560))
     assert c.bytes_stored == pytest.approx(1024 * 5120, rel=0.15)
+
+
+@triton.jit
+def spare_kernel(x_ptr, out_ptr):
+    x = tl.load(x_ptr + tl.program_id(0) % 1024 * 1024 + tl.arange(0, 1024))
+    tl.store(out_ptr + tl.program_id(0), tl.sum(x), mask=tl.program_id(0) < 1024)
+
+
+def test_spare_programs_that_load():
+    c = cost(lambda x, out: spare_kernel[(4096,)](x, out), half(2**20), half(1024))
+    assert "Some programs of `spare_kernel` store nothing" in str(c)
 
 
 @triton.jit
@@ -131,12 +161,12 @@ def persistent(x, who="everyone"):
 @pytest.mark.parametrize(("gpu", "sms"), [("H100", 132), ("T4", 40)])
 def test_a_launcher_finds_the_chosen_gpu(gpu, sms):
     c = cost(persistent, half(sms * 2**16), gpu=gpu)
-    assert counted(c) == (1, sms, sms * 2**17, sms * 2**17) and "Nothing that" in str(c)
+    assert counted(c) == (1, sms, sms * 2**17, sms * 2**17) and "show no fault" in str(c)
 
 
 def test_idle_programs_do_not_count():
     c = cost(persistent, half(2**22), "the first")
-    assert c.programs == 132 and "132 (as if 1)" in str(c) and "One program does all" in str(c)
+    assert c.programs == 132 and "132 (as if 1)" in str(c) and "132 programs does 100%" in str(c)
 
 
 def test_a_program_too_long_to_interpret_is_still_advised():
@@ -171,7 +201,7 @@ def test_a_launch_that_steers_a_later_one_is_not_sampled(monkeypatch):
 @pytest.mark.parametrize(
     ("launcher", "words"),
     [
-        (lambda x: copy(copy(x)), "`out_ptr` is no result"),
+        (lambda x: copy(copy(x)), "`out_ptr` is only a temporary"),
         (lambda x: copy(x.clone()), "PyTorch moves 16 MB for `clone`"),
     ],
 )
@@ -181,16 +211,16 @@ def test_bytes_on_the_way_count(launcher, words):
 
 
 @triton.jit
-def tile_kernel(a_ptr, out_ptr, n, BLOCK: tl.constexpr):
+def tile_kernel(a_ptr, out_ptr, n, BLOCK: tl.constexpr, PRECISION: tl.constexpr):
     offs = tl.arange(0, BLOCK)[:, None] * n + tl.arange(0, BLOCK)[None, :]
     acc = tl.zeros((BLOCK, BLOCK), tl.float32)
     for k in range(0, n, BLOCK):
-        acc = tl.dot(tl.load(a_ptr + offs + k), tl.load(a_ptr + offs + k * n), acc)
+        acc = tl.dot(tl.load(a_ptr + offs + k), tl.load(a_ptr + offs + k * n), acc, PRECISION)
     tl.store(out_ptr + offs, acc)
 
 
-def tile(a, block, **options):
-    tile_kernel[(1,)](a, torch.empty_like(a), len(a), block, **options)
+def tile(a, block, precision=None, **options):
+    tile_kernel[(1,)](a, torch.empty_like(a), len(a), block, precision, **options)
 
 
 def test_spills_and_shared_memory():
@@ -199,6 +229,8 @@ def test_spills_and_shared_memory():
     assert (fits.spilled_bytes, fits.load_bytes) == (0, 16) and fits.shared_memory >= 2 * 2**14
     spills = cost(functools.partial(tile, num_warps=2, num_stages=1), a, 128, gpu="A100")
     assert spills.spilled_bytes > 200 and "spills" in str(spills)
+    assert "does not run on tensor cores" not in str(cost(tile, half(64, 64), 16))
+    assert "does not run on tensor cores" in str(cost(tile, torch.zeros(64, 64), 16, "ieee"))
     assert "cannot launch" in str(cost(functools.partial(tile, num_stages=5), a, 128))
 
 

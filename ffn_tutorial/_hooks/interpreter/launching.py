@@ -3,6 +3,7 @@
 import functools
 import inspect
 import operator
+import sys
 import types
 from typing import Any
 
@@ -79,6 +80,12 @@ def _values(x: Any) -> np.ndarray:
     return decode(x.handle.data, x.dtype)
 
 
+def _truth(x: Any) -> bool:
+    """Triton's own `if other` asks whether one was given, and would take `other=0` for none."""
+    is_tritons_own = sys._getframe(1).f_globals.get("__name__") == "triton.language.semantic"
+    return is_tritons_own or x.handle.data.size != 1 or bool(_values(x).item())
+
+
 def _identities() -> tuple[int, ...]:
     return tuple(map(id, (*vars(tl).values(), *vars(tl.core).values())))
 
@@ -106,6 +113,7 @@ def repair_language(interpreter: Any) -> list[Hook]:
         scope.set_attr(tl.core, "range", run_time_range)
         # Triton 3.6 calls int() on a one-element array, which NumPy 2.4 refuses.
         scope.set_attr(tl.tensor, "__index__", lambda x: int(_values(x).item()))
+        scope.set_attr(tl.tensor, "__bool__", _truth)
         scope.set_attr(tl.tensor, "__str__", lambda x: str(_values(x)))
         scope.set_attr(tl.tensor, "__repr__", lambda x: repr(_values(x)))
         return scope

@@ -20,6 +20,7 @@ from .trials import ORDINARY, Family, Sizes, Style
 
 # That is followed, when a block is sized to fit its row. A wide one is slow to compile.
 _WIDEST_BLOCK = {"cpu": 2**16, "cuda": 2**12}
+_LAST_EFFORT = 1.2  # of work
 _A_GLANCE = 0.03  # of work
 _USUAL_GROUP = 8
 _BETWEEN_POWERS_OF_TWO = (768, 3088)
@@ -94,6 +95,9 @@ class Grower:
         self._reached: dict[str, _Reach] = {}
         self._axes: dict[str, list[int]] = {}  # how many axes of each tensor a dimension is
         self._too_large: list[tuple[Sizes, float]] = []
+        self._uncrossed: dict[
+            str, int
+        ] = {}  # the block that each dimension was too costly to outgrow
 
     # Sizes
 
@@ -191,9 +195,11 @@ class Grower:
             attempt = self.run(label, {dimension: size}, dimension, **setting)
         if len(examiner.too_large) > left_out:
             del examiner.too_large[left_out:]  # the report gives the largest size that was tried
+            self._uncrossed[dimension] = block
             had_gradients, reach.has_gradients = reach.has_gradients, False
             return had_gradients and bool(examiner.exercise.gradients)
         reach.size = size
+        self._uncrossed.pop(dimension, None)
         if attempt is not None:
             reach.blocks |= blocks_of(attempt)
             self._learn_from(attempt, dimension, size, reach.blocks)
@@ -227,6 +233,16 @@ class Grower:
         """Round sizes, which are also those at which the compiler pipelines and vectorises."""
         sizes = {d: self.size(d, 2 * self.blocks.get(d, 16)) for d in self.family.steps}
         self.run_largest("sizes that fill whole blocks", [sizes], 0.3, style=style)
+
+    def cross_what_is_left(self, least: Sizes) -> None:
+        """A loop of small steps is costly to stretch, and may hide where its program's share ends."""
+        self.examiner.budget = self.examiner.most_work = _LAST_EFFORT
+        left_out = len(self.examiner.too_large)
+        for dimension, block in sorted(self._uncrossed.items(), key=lambda item: item[1]):
+            if dimension not in self.spread:
+                sizes = {**least, dimension: self.size(dimension, block + 3)}
+                self.run(f"just past a block along {dimension}", sizes, dimension, gradients=False)
+        del self.examiner.too_large[left_out:]
 
     def try_widths_between(self) -> None:
         """A launcher often works things out from a size. If nothing else, its launch is seen."""

@@ -89,6 +89,7 @@ def try_a_lessons_sizes(examiner: Examiner, family: LessonFamily) -> None:
         sizes = {**family.small, dimension: size}
         examiner.require_a_launch(family.trial(f"a very large {dimension}", sizes, ORDINARY))
     grower.outrun_the_grid()
+    grower.cross_what_is_left(family.least)
 
 
 def try_variants(examiner: Examiner, family: ExampleFamily, example: Example) -> None:

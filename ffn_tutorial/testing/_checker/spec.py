@@ -80,7 +80,7 @@ class Budget:
     coalescing: float = 0.8  # at least
     programs: int = 100  # the fewest that share the work
     load_bytes: int = 8  # the narrowest that a main load may be
-    spilled_bytes: int = 128  # at most
+    spilled_bytes: int = 32  # at most
     needs_tma: bool = False  # whether the main loads must go through descriptors
 
 

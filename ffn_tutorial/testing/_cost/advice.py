@@ -16,8 +16,9 @@ from .traffic import CACHED, Buffer, Count
 from .units import in_bytes
 
 FEW_PROGRAMS, UNCOALESCED, SPILLS, NARROW = "few-programs", "uncoalesced", "spills", "narrow-loads"
+UNUSED = "unused-loads"
 READ_TWICE, REREAD, ROUND_TRIP, BY_TORCH = "read-twice", "reread", "round-trip", "by-torch"
-TOO_LARGE = "too-much-shared-memory"
+TOO_LARGE, NO_TENSOR_CORES, REWRITTEN = "too-much-shared-memory", "no-tensor-cores", "rewritten"
 _WORTH_SAYING = 1.15
 _FEW_WORDS = 32  # bytes of spill that cost nothing
 
@@ -48,7 +49,8 @@ def _spills(figures: Figures) -> Iterator[Advice]:
                 SPILLS,
                 min(1 + kernel.spilled_bytes / 400, 20),
                 f"`{kernel.name}` spills: its blocks do not fit in registers, so each thread sends "
-                f"{in_bytes(kernel.spilled_bytes)} to slow memory. Try smaller blocks, or more warps.",
+                f"{in_bytes(kernel.spilled_bytes)} to slow memory. Try smaller blocks"
+                + (", or more warps." if kernel.warps < 8 else "."),
             )
 
 
@@ -56,13 +58,18 @@ def _few_programs(figures: Figures) -> Iterator[Advice]:
     for launch in figures.main_launches:
         working, sms = launch.working_programs, figures.target.sms
         if working < sms and (launch.far_bytes > CACHED or not launch.is_counted):
-            who = "One program does" if working == 1 else f"Only {working} programs do"
-            yield Advice(
-                FEW_PROGRAMS,
-                0.8 * sms / working,
-                f"{who} all the work of `{launch.kernel}`, and the GPU has {sms} SMs, so the rest sit "
-                "idle. Share the work among more programs.",
-            )
+            work, idle = f"the work of `{launch.kernel}`", f"most of the {sms} SMs sit idle"
+            idle = idle if 2 * working < sms else idle.replace("most", "some")
+            if working < 0.7 * launch.programs:
+                fault = (
+                    f"One of the {launch.programs:,} programs does {launch.busiest_share:.0%} of"
+                )
+            else:
+                fault = (
+                    "One program does all" if working == 1 else f"Only {working} programs do all"
+                )
+            sentence = f"{fault} {work}, so {idle}. Share it evenly among more programs."
+            yield Advice(FEW_PROGRAMS, 0.8 * sms / working, sentence)
 
 
 def _narrow_loads(figures: Figures) -> Iterator[Advice]:
@@ -73,12 +80,30 @@ def _narrow_loads(figures: Figures) -> Iterator[Advice]:
                 f"A block of {flow.lanes:,} is too little for {threads} threads. Try a larger block, "
                 "or fewer warps."
                 if flow.lanes * flow.itemsize <= width * threads
-                else "The compiler cannot prove that the addresses, and the mask, go in aligned runs."
+                else "The compiler cannot prove that it may. Look for a width or a stride that is no "
+                "multiple of 16, an index that is wrapped, clamped or loaded, or a ragged mask."
             )
             sentence = (
                 f"Each thread loads `{flow.buffer.name}` {in_bytes(width)} at a time, and could "
             )
             yield Advice(NARROW, (WIDEST / width) ** 0.2, f"{sentence}load 16. {remedy}", flow.line)
+
+
+def _no_tensor_cores(figures: Figures) -> Iterator[Advice]:
+    for launch in figures.main_launches:
+        kernel = figures.kernel_of(launch)
+        if (
+            launch.has_product
+            and kernel
+            and not kernel.tensor_core
+            and figures.target_name != "sm_75"
+        ):
+            yield Advice(
+                NO_TENSOR_CORES,
+                4,
+                f"The `tl.dot` in `{launch.kernel}` does not run on tensor cores. They take fp16 and "
+                "bf16 blocks as they are, and fp32 ones only as TF32.",
+            )
 
 
 def _uncoalesced(count: Count) -> Iterator[Advice]:
@@ -97,11 +122,13 @@ def _uncoalesced(count: Count) -> Iterator[Advice]:
 def _read_twice(count: Count) -> Iterator[Advice]:
     for flow in count.flows:
         if flow.repeats and not flow.is_cached:
+            passes = 1 + sum(bool(f.repeats) and f.buffer is flow.buffer for f in count.flows)
+            times = "twice" if passes == 2 else f"{passes} times"
             yield Advice(
                 READ_TWICE,
                 max(count.far_bytes / (count.far_bytes - flow.bytes), _WORTH_SAYING),
-                f"Each program loads `{flow.buffer.name}` twice: this reads again what line "
-                f"{flow.repeats.number} read. Load it once, and use it for both.",
+                f"Each program loads `{flow.buffer.name}` {times}: this reads again what line "
+                f"{flow.repeats.number} read. Can one load serve both?",
                 flow.line,
             )
 
@@ -114,15 +141,20 @@ def _rereads(count: Count) -> Iterator[Advice]:
         for flow in loads:
             totals[flow.buffer] += flow.bytes
         tile = max((flow.lanes for flow in launch.flows if flow.kind != "load"), default=1)
-        for flow in loads:
+        for flow in sorted(loads, key=lambda flow: -totals[flow.buffer]):
             times, excess = (
                 totals[flow.buffer] / flow.buffer.size,
                 totals[flow.buffer] - flow.buffer.size,
             )
             sentence = f"`{flow.buffer.name}` is loaded {times:.0f} times over."
-            if launch.has_product and times > 8:
+            if launch.has_product and times >= 3:
                 remedy = "A larger tile uses each value that it loads more often."
-                yield Advice(REREAD, (128 * 64 / tile) ** 0.4, f"{sentence} {remedy}", flow.line)
+                yield Advice(
+                    REREAD,
+                    (128 * 64 / tile) ** 0.4 * (times > 8),
+                    f"{sentence} {remedy}",
+                    flow.line,
+                )
             elif not launch.has_product and times >= 1.9:
                 remedy = (
                     "The cache serves some of that. Can a program do more with what it has loaded?"
@@ -131,14 +163,37 @@ def _rereads(count: Count) -> Iterator[Advice]:
                 yield Advice(REREAD, severity, f"{sentence} {remedy}", flow.line)
 
 
+def _idle_loads(count: Count) -> Iterator[Advice]:
+    for launch in count.main_launches:
+        if launch.unused_bytes > CACHED:
+            yield Advice(
+                UNUSED,
+                count.far_bytes / max(count.far_bytes - launch.unused_bytes, 1),
+                f"Some programs of `{launch.kernel}` store nothing, yet load "
+                f"{in_bytes(launch.unused_bytes)} between them. Let them leave at once.",
+            )
+
+
+def _rewrites(count: Count) -> Iterator[Advice]:
+    for flow in count.flows:
+        if flow.kind != "load" and flow.bytes > max(2 * flow.buffer.size, CACHED):
+            yield Advice(
+                REWRITTEN,
+                1 + flow.bytes / count.far_bytes,
+                f"`{flow.buffer.name}` is written {flow.bytes / flow.buffer.size:,.0f} times over. Let "
+                "each program add up more before it writes, and launch fewer of them.",
+                flow.line,
+            )
+
+
 def _round_trips(count: Count) -> Iterator[Advice]:
     for flow in count.flows:
         if flow.kind == "store" and not flow.buffer.is_wanted and flow.buffer.size > CACHED:
             yield Advice(
                 ROUND_TRIP,
-                1 + 2 * flow.bytes / count.far_bytes,
-                f"`{flow.buffer.name}` is no result, yet {in_bytes(flow.bytes)} of it is stored. "
-                "Fuse the kernel that writes it with the one that reads it.",
+                1 + flow.bytes / count.far_bytes,
+                f"`{flow.buffer.name}` is only a temporary, of {in_bytes(flow.bytes)}. "
+                "Can it be smaller, or the kernel that writes it be fused with the one that reads it?",
                 flow.line,
             )
 
@@ -159,9 +214,9 @@ def _by_torch(count: Count) -> Iterator[Advice]:
 
 
 _OF_FIGURES: list[Callable[[Figures], Iterator[Advice]]] = [
-    _too_large, _spills, _few_programs, _narrow_loads,
+    _too_large, _spills, _few_programs, _narrow_loads, _no_tensor_cores,
 ]  # fmt: skip
-_OF_COUNTS = [_uncoalesced, _read_twice, _rereads, _round_trips, _by_torch]
+_OF_COUNTS = [_uncoalesced, _read_twice, _rereads, _idle_loads, _rewrites, _round_trips, _by_torch]
 
 
 def all_advice(figures: Figures) -> list[Advice]:

@@ -28,10 +28,12 @@ class Instruction(NamedTuple):
 
 
 def memory_instructions(assembly: str) -> Iterator[Instruction]:
-    line = 0
+    line, is_inline = 0, False
     for text in assembly.splitlines():
-        if place := _PLACE.match(text):
-            line = int(place[1])
+        if "inline asm" in text:  # in there, Triton 3.9 numbers the lines of the assembly itself
+            is_inline = "begin" in text
+        elif place := _PLACE.match(text):
+            line = line if is_inline else int(place[1])
         elif "global" not in text and "buffer" not in text:
             continue
         elif found := _PTX_ACCESS.search(text):

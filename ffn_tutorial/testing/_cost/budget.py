@@ -8,7 +8,14 @@ from . import advice
 from .figures import Figures
 
 GPU = "sm_90"  # every budget is counted for it, whatever the machine has
-_TRAFFIC = (advice.READ_TWICE, advice.REREAD, advice.ROUND_TRIP, advice.BY_TORCH)
+_TRAFFIC = (
+    advice.READ_TWICE,
+    advice.REREAD,
+    advice.UNUSED,
+    advice.REWRITTEN,
+    advice.ROUND_TRIP,
+    advice.BY_TORCH,
+)
 
 
 class Miss(NamedTuple):
@@ -28,9 +35,15 @@ def misses(figures: Figures, budget: Budget) -> Iterator[Miss]:
         yield Miss(advice.UNCOALESCED, "its accesses are not coalesced", (advice.UNCOALESCED,))
     if (figures.worst(lambda kernel: kernel.spilled_bytes) or 0) > budget.spilled_bytes:
         yield Miss(advice.SPILLS, "it spills registers", (advice.SPILLS,))
+    if count and any(
+        f.kind == "load" and f.buffer.is_wanted and not f.is_cached for _, f in count.by_torch
+    ):
+        yield Miss(advice.BY_TORCH, "PyTorch copies a large argument", (advice.BY_TORCH,))
     if count and count.traffic > budget.traffic:
         yield Miss("too-many-bytes", "it moves too many bytes", _TRAFFIC)
     if any(width < budget.load_bytes for width, *_ in figures.main_loads()):
         yield Miss(advice.NARROW, "its loads are too narrow", (advice.NARROW,))
+    if any(found.kind == advice.NO_TENSOR_CORES for found in advice.all_advice(figures)):
+        yield Miss(advice.NO_TENSOR_CORES, "it uses no tensor cores", (advice.NO_TENSOR_CORES,))
     if budget.needs_tma and figures.main_loads() and not figures.loads_whole_tiles:
         yield Miss("no-tma", "its loads do not go through tensor descriptors", ())

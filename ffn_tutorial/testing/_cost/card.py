@@ -69,7 +69,9 @@ def _advice(figures: Figures, workload: Workload | None, budget: Budget | None) 
     """What would bring it within its budget comes first."""
     miss = next(misses(figures, budget), None) if budget else None
     fitting = (a for a in all_advice(figures) if miss and a.kind in miss.advised_by)
-    return next(fitting, None) or best_advice(figures, workload)
+    if miss:
+        return next(fitting, Advice(miss.cause, 1, f"{miss.clause[0].upper()}{miss.clause[1:]}."))
+    return best_advice(figures, workload)
 
 
 def _remarks(figures: Figures, advice: Advice | None) -> list[tuple[str, str]]:
@@ -80,12 +82,12 @@ def _remarks(figures: Figures, advice: Advice | None) -> list[tuple[str, str]]:
     elif not figures.gap and not figures.kernels:
         rows.append(("Note", "It launched no Triton kernel."))
     elif not figures.gap:
-        count, text = figures.whole_count, "Nothing that counts can show."
-        if count and count.traffic > 2 and any(x.has_product for x in count.main_launches):
+        count, text = figures.whole_count, "The counts show no fault."
+        if count and count.traffic > 4 and any(x.has_product for x in count.main_launches):
             text += (
                 " A product loads its inputs many times over, and the cache serves most of that."
             )
-        rows.append(("Most worth improving", text))
+        rows.append(("Advice", text))
     return rows
 
 

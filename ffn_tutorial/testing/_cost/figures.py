@@ -109,7 +109,7 @@ def gather(
     target: str, call: Callable[..., Any], args: Any, names: Sequence[str], allowance: float | None
 ) -> Figures:
     """allowance: the work of a launch past which it is sampled, or None to interpret nothing."""
-    count: Count | str = "Meta tensors give the compiled figures alone."
+    count: Count | str = "For the counts, pass real tensors in place of meta ones."
     if allowance is not None:
         COMPILER.start()  # it loads while the interpreter works
         job = (_count, target, allowance, call, to_layouts(args, floats=True), names)

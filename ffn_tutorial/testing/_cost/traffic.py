@@ -58,6 +58,7 @@ class Launch:
     programs: int = 0
     flows: list[Flow] = field(default_factory=list)
     busiest_share: float = 0  # of the launch's bytes, that one program moves
+    unused_bytes: float = 0  # loaded, from large tensors, by programs that then write nothing
     has_product: bool = False
     is_sampled: bool = False
     is_counted: bool = False  # False if even one program was too much to interpret
@@ -66,6 +67,10 @@ class Launch:
         """programs: the flows of each that ran, by line. weights: how many each stands for."""
         totals: dict[Any, Flow] = {}
         for program, weight in zip(programs, weights, strict=True):
+            if all(flow.kind == "load" for flow in program.values()):
+                self.unused_bytes += weight * sum(
+                    f.bytes for f in program.values() if not f.is_cached
+                )
             for key, flow in program.items():
                 total = totals.setdefault(key, replace(flow, bytes=0, sector_bytes=0))
                 total.bytes += weight * flow.bytes

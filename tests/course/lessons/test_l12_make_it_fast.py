@@ -43,7 +43,7 @@ def scale(how="", block=1024):
     [
         (scale(), None),
         (scale(block=128), "narrow-loads"),
-        (scale("after a copy"), "too-many-bytes"),
+        (scale("after a copy"), "by-torch"),
         (scale("the first row of programs does it all"), "few-programs"),
         (scale("by row"), "scale-by-row"),
     ],
@@ -70,13 +70,14 @@ def range_kernel(x_ptr, out_ptr, N, OTHER: tl.constexpr):
         if OTHER == "the row's first":
             x = tl.load(ptrs, mask=cols < N, other=tl.load(x_ptr + tl.program_id(0) * N))
         else:
-            x = tl.load(ptrs, mask=cols < N, other=0.0)
+            x = tl.load(ptrs, mask=cols < N, other=OTHER)
         high, low = tl.maximum(high, tl.max(x)), tl.minimum(low, tl.min(x))
     tl.store(out_ptr + tl.program_id(0), high - low)
 
 
 @pytest.mark.parametrize(
-    ("other", "cause"), [("the row's first", None), (0, "padding-not-neutral")]
+    ("other", "cause"),
+    [("the row's first", None), (0.0, "padding-not-neutral"), (-torch.inf, "one-other-for-both")],
 )
 def test_fast_range(other, cause):
     def launcher(x):

@@ -492,3 +492,26 @@ def expert_matmul(x, weights, offsets):
 def test_another_design_is_right_and_within_budget(name, tmp_path):
     report = judge(f"{name}_budget", answer(tmp_path, name, source=OTHER_DESIGNS[name]))
     assert report.passed, str(report)
+
+
+@triton.jit
+def run_of_tokens_kernel(x_ptr, w_ptr, out_ptr, T, C, W: tl.constexpr, RUN: tl.constexpr):
+    """It never looks back past the start of its run. Its steps are small, so each is costly."""
+    cols = tl.program_id(1) * 1024 + tl.arange(0, 1024)
+    offs, first = tl.program_id(2) * T * C + cols, tl.program_id(0) * RUN
+    for t in range(first, tl.minimum(first + RUN, T)):
+        total = tl.zeros((1024,), tl.float32)
+        for back in tl.static_range(W):
+            x = tl.load(x_ptr + offs + (t - back) * C, (cols < C) & (t - back >= first), 0.0)
+            total += x.to(tl.float32) * tl.load(w_ptr + cols * W + W - 1 - back, cols < C, 0.0)
+        tl.store(out_ptr + offs + t * C, total, cols < C)
+
+
+def test_a_loop_of_small_steps_is_taken_past_its_block():
+    def launcher(x, weight):
+        (B, T, C), out = x.shape, torch.empty_like(x)
+        grid = (triton.cdiv(T, 64), triton.cdiv(C, 1024), B)
+        run_of_tokens_kernel[grid](x, weight, out, T, C, weight.shape[1], 64)
+        return out
+
+    assert judge("causal_conv", launcher).cause == "history-lost"

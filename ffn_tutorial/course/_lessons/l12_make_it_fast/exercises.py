@@ -58,23 +58,19 @@ FAST_SCALE = Exercise(
 # Wide loads
 
 
-def _quantized(M: int, N: int) -> tuple[Tensor, float]:
-    return torch.randint(-128, 128, (M, N), dtype=torch.int8), 0.03
+def _image(M: int, N: int) -> tuple[Tensor]:
+    return (torch.randint(0, 256, (M, N), dtype=torch.uint8),)
 
 
-FAST_DEQUANTIZE = Exercise(
-    "fast_dequantize",
-    ("q", "step"),
-    lambda q, step: q.double() * step,
-    cases=[
-        Case("another step", lambda: (_quantized(2, 3)[0], 1.7)),
-        *_cases(_quantized, {"an odd width": (3, 5), "one row": (1, 33), "large": (37, 50_257)}),
-    ],
-    dtypes=(torch.float16,),
+FAST_NEGATIVE = Exercise(
+    "fast_negative",
+    ("image",),
+    lambda image: 255 - image,
+    cases=_cases(_image, {"an odd width": (3, 5), "one row": (1, 33), "large": (1001, 8001)}),
     max_launches=1,
-    grows=Growth(_quantized, {"M": 3, "N": 5}, most={"M": 16_384, "N": 65_536}),
-    realistic=Workload(lambda: (placeholder(768, 50_257, dtype=torch.int8), 0.03)),
-    budget=Budget(load_bytes=4),
+    grows=Growth(_image, {"M": 3, "N": 5}, most={"M": 32_768, "N": 32_768}),
+    realistic=Workload(lambda: (placeholder(8192, 8001, dtype=torch.uint8),)),
+    budget=Budget(),
 )
 
 # Reading once
@@ -110,7 +106,13 @@ FAST_RANGE = Exercise(
             "No one value of other= is harmless to both a maximum and a minimum. Can you use the "
             "mask again, after the load? And what do the two start from?",
             _padding_counts,
-        )
+        ),
+        Mistake(
+            "one-other-for-both",
+            "The infinity in the masked lanes is harmless to one extreme, and wins the other.",
+            "No constant other= suits both. What could tl.where put in those lanes for the second?",
+            lambda attempt: attempt.looks_like(lambda x: x[:, 0].abs() + torch.inf),
+        ),
     ],
     grows=Growth(_rows, {"M": 3, "N": 5}, most={"M": 2048, "N": 2**19}),
     realistic=Workload(lambda: (placeholder(512, 131_072),)),
@@ -136,7 +138,7 @@ FAST_WEIGHT_GRADIENT = Exercise(
     fp32="sums",
     grows=Growth(_tokens, {"K": 7, "M": 3, "N": 5}, most={"K": 2**19, "M": 64, "N": 64}),
     realistic=Workload(lambda: (placeholder(2**18, 64), placeholder(2**18, 64)), flops=2**31),
-    budget=Budget(traffic=2, programs=60),
+    budget=Budget(traffic=2),
 )
 
 # Occupancy
@@ -150,7 +152,12 @@ def _programs_per_sm(warps: int, registers: int, shared_memory: int, skip: int =
 
 def _forgets(limit: int, cause: str, what: str, hint: str) -> Mistake:
     formula = functools.partial(_programs_per_sm, skip=limit)
-    return Mistake(cause, f"The limit on {what} is missing.", hint, lambda a: a.looks_like(formula))
+    return Mistake(
+        cause,
+        f"The limit on {what} is missing, or too generous.",
+        hint,
+        lambda a: a.looks_like(formula),
+    )
 
 
 PROGRAMS_PER_SM = Exercise(
@@ -227,7 +234,7 @@ TMA_LINEAR = Exercise(
 
 EXERCISES = [
     FAST_SCALE,
-    FAST_DEQUANTIZE,
+    FAST_NEGATIVE,
     FAST_RANGE,
     FAST_WEIGHT_GRADIENT,
     PROGRAMS_PER_SM,

@@ -45,6 +45,13 @@ def _right_with_real_targets(attempt: Attempt) -> bool:
     return _IGNORED in targets and attempt.retry(logits, targets.clamp(min=0)).is_clean
 
 
+def _spare_lanes_give_nan(attempt: Attempt) -> bool:
+    if attempt.garbage_sites or not attempt.output.isnan().any():
+        return False
+    logits, targets = attempt.args
+    return attempt.retry(logits[:1].repeat(1, 8192)[:, :8192], targets[:1]).is_clean
+
+
 def _right_near_zero(attempt: Attempt) -> bool:
     logits, targets = attempt.args
     if attempt.output.isfinite().all():
@@ -105,6 +112,12 @@ CROSS_ENTROPY = Exercise(
             "An exponential overflows or vanishes: the same rows are right when their maximum is 0.",
             "exp(89) is beyond fp32. What do you subtract first, and is it the largest so far?",
             _right_near_zero,
+        ),
+        Mistake(
+            "masked-lanes-give-nan",
+            "Masked lanes turn into NaN: the same logits are right in a row that fills its blocks.",
+            "If each lane keeps a maximum of its own, what is -inf minus -inf in one that is masked?",
+            _spare_lanes_give_nan,
         ),
         Mistake(
             "sum-not-rescaled",

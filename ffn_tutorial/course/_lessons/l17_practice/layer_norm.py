@@ -37,6 +37,12 @@ def _far_from_zero(m: int, n: int) -> Inputs:
     return 1000 + _rows(m, n, scale=1.0), values(n).sign(), values(n), 1e-5
 
 
+def _outlier_first() -> Inputs:
+    x = _rows(1, 9000, scale=1.0)
+    x[0, 0] = 1e4
+    return _around(x)
+
+
 def _fading_rows() -> Inputs:
     return _around(torch.tensor([[1.0], [2e-2], [1e-3], [0.0]]) * torch.randn(4, 13), eps=3e-4)
 
@@ -71,6 +77,7 @@ LAYER_NORM = Exercise(
         Case("fp16 values in the hundreds", lambda: _around(_rows(2, 96, torch.float16, 300.0))),
         Case("bf16", lambda: _around(_rows(3, 13, torch.bfloat16))),
         Case("a long row", lambda: _around(_rows(1, 9000))),
+        Case("a long row that starts with an outlier", _outlier_first),
         Case("a long row of about 1000 ± 1", lambda: _far_from_zero(1, 9000)),
     ],
     mistakes=[
