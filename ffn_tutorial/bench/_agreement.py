@@ -27,6 +27,8 @@ def disagreement(got: Any, expected: Any, dtype: torch.dtype, depth: int = 1) ->
         return math.inf
     if got.numel() == 0:
         return 0.0
+    if not got.is_floating_point():
+        return 0.0 if torch.equal(got, expected) else math.inf
 
     roundings = ROUNDINGS * math.sqrt(depth)
     tf32_roundings = roundings if dtype in (torch.float32, torch.float64) else 0

@@ -250,7 +250,7 @@ def negative_kernel(image_ptr, out_ptr, N, BLOCK: tl.constexpr):
 def slow_negative(image: torch.Tensor) -> torch.Tensor:
     M, N = image.shape
     out = torch.empty_like(image)
-    negative_kernel[(triton.cdiv(N, 2048), M)](image, out, N, BLOCK=2048)
+    negative_kernel[(triton.cdiv(N, 4096), M)](image, out, N, BLOCK=4096)
     return out
 
 
@@ -286,8 +286,8 @@ for width in (8001, 8000):
 # | `.v2`, `.v4` | that many values at once. `.v4.b32` is the widest: 16 bytes |
 # | `{ %r1, %r2 }`, `[ %rd1 + 0 ]` | the registers, and the address |
 #
-# With the odd width, a thread loads its 16 pixels one at a time. Row 1 starts at byte 8,001, so
-# nothing wider would be safe. With the round width, one instruction loads them all. This is why some
+# With the odd width, a thread loads its 32 pixels one at a time. Row 1 starts at byte 8,001, so
+# nothing wider would be safe. With the round width, two instructions load them all. This is why some
 # language models pad a vocabulary of 50,257 words to 50,304.
 #
 # ### Exercise 2: widen the loads
@@ -703,7 +703,7 @@ race(
 # ### What a budget cannot see
 #
 # We timed some 40 other launches of these five kernels, and none that missed its budget was the
-# fastest. But two that are within budget can differ by half as much again. The counts do not see:
+# fastest. But two that are within budget can differ by four times. The counts do not see:
 #
 # - **arithmetic**, or programs that queue for the same atomic;
 # - **tiny programs.** The GPU takes time to start each one, so give each a few KB to move;

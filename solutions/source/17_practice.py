@@ -985,8 +985,9 @@ ft.course.measure(
 #
 # - **Each kernel against the copy.** One that is close is finished. If one is far off and within its
 #   budget, it pays for something that the budget does not count.
-# - **Dropout** is the likeliest to. Philox takes dozens of integer operations to make four random
-#   words, and `tl.rand` throws three away. `tl.rand4x` returns them all.
+# - **Dropout** is the likeliest to, and can even lose to PyTorch. Philox takes dozens of integer
+#   operations to make four random words, and `tl.rand` throws three away. `tl.rand4x` returns them
+#   all.
 # - **PyTorch's bars.** It has one kernel for LayerNorm and one for dropout, so there is little to
 #   win. Its RoPE and its convolution are several launches, with temporary tensors between them.
 #

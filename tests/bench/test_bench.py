@@ -187,3 +187,10 @@ def test_wrong_and_absent_peers_are_listed_and_not_timed():
     calls[OURS] = calls["wrong"]
     with pytest.raises(ArithmeticError):
         run_workload(workload, quick=True)
+
+
+def test_integer_results_must_be_equal():
+    pixels = torch.arange(9, dtype=torch.uint8)
+    check_agreement({"one": pixels.clone, "another": pixels.clone})
+    with pytest.raises(ValueError, match="different results"):
+        check_agreement({"one": pixels.clone, "another": lambda: pixels.clamp(max=7)})

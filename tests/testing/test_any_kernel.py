@@ -22,7 +22,7 @@ def test_right_kernels_pass_and_are_told_what_was_not_checked(verdict, source):
 
 def test_a_single_masked_value_takes_an_other_of_zero(verdict):
     nothing = '-float("inf"), tl.load(x, n < 0, 0.0).to(tl.float32)'
-    report = verdict(ONLINE, ('-float("inf"), 0.0', nothing), vary=())
+    report = verdict(ONLINE, '-float("inf"), 0.0', nothing, vary=())
     assert report.passed, str(report)
 
 
