@@ -84,3 +84,7 @@ def stand_in_for_gpu() -> None:
         setattr(owner, name, hook)
     with contextlib.suppress(ApiMoved):
         tune_without_timing()
+
+
+if INTERPRETED.value:
+    _hooks()  # a repair wraps what it finds, which later might be a passing watcher's hook

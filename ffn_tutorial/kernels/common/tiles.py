@@ -29,8 +29,9 @@ def grouped_tile(index, tiles_m, tiles_n, GROUP_M: tl.constexpr):
 def dot(a, b, acc, PRECISION: tl.constexpr = None):
     """acc + a @ b."""
     if INTERPRETED:  # the interpreter would multiply bf16's raw bits as integers
-        a, b = a.to(tl.float32), b.to(tl.float32)
-    return tl.dot(a, b, acc, input_precision=PRECISION)
+        return tl.dot(a.to(tl.float32), b.to(tl.float32), acc)
+    else:
+        return tl.dot(a, b, acc, input_precision=PRECISION)
 
 
 def dot_precision(dtype: torch.dtype) -> str:

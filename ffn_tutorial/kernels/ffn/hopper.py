@@ -9,14 +9,15 @@ from triton.language.extra.cuda import gdc_launch_dependents, gdc_wait
 
 from ..common.device import Gpu, describe_gpu, has_pdl
 from ..common.shapes import as_rows, cdiv
-from ..matmul import launch_matmul
-from ..matmul.hopper import launch_hopper_matmul
-from ..matmul.split_k import COUNTS, launch_split_matmul, new_workspace
+from ..matmul.hopper import can_persist, launch_hopper_matmul
+from ..matmul.portable import launch_portable_matmul
+from ..matmul.swapped import COUNTS, launch_swapped_matmul, new_workspace
 from ..rmsnorm.portable import launch_portable_rmsnorm, rmsnorm_block, rmsnorm_kernel
-from ..tuning.cost_model import split_plan
+from ..tuning.cost_model import best_plan
 from ..tuning.launch_cache import relaunch, replay
+from ..tuning.plans import Product
 from ..tuning.tma import MOST_INDEX, can_describe
-from .hopper_gated import launch_hopper_gated, share_a_descriptor
+from .hopper_gated import gated_product, launch_hopper_gated, share_a_descriptor
 from .portable import Kept, Weights, new_intermediates
 
 
@@ -55,8 +56,14 @@ def launch_hopper_steps(
     x, out = as_rows(x), as_matrix(out)
     h, hidden = new_intermediates(w, out)
     launch_portable_rmsnorm(x, w.norm, eps, h)
-    launch_hopper_gated(h, w.gate, w.up, activation, hidden, keep)
-    launch_matmul(hidden, w.down, None, None, x, out)
+    gpu = describe_gpu(x.device)
+    plan = best_plan(gpu, gated_product(len(x), w.gate, keep is not None))
+    launch_hopper_gated(h, w.gate, w.up, activation, hidden, keep, plan)
+    if can_describe(w.down) and can_persist(x, out):
+        plan = best_plan(gpu, Product(len(x), x.shape[1], hidden.shape[1], ("persistent",)))
+        launch_hopper_matmul(hidden, w.down, None, None, x, out, plan)
+    else:
+        launch_portable_matmul(hidden, w.down, None, None, x, out)
 
 
 def suits_hopper_block(x: Tensor, w: Weights, *rest: Any) -> bool:
@@ -64,6 +71,12 @@ def suits_hopper_block(x: Tensor, w: Weights, *rest: Any) -> bool:
         return False
     are_aligned = x.data_ptr() % 16 == 0 and w.norm.data_ptr() % 16 == 0
     return are_aligned and x.is_contiguous() and w.norm.is_contiguous() and can_describe(w.down)
+
+
+def down_product(M: int, width: int, inner: int, stride: int) -> Product:
+    """Its parts, if it is split, are added up within its own launch."""
+    ragged = (inner % 16 != 0, stride % 16 != 0)
+    return Product(M, width, inner, ("persistent", "swapped"), "last", ragged)
 
 
 def three_launches(
@@ -91,12 +104,13 @@ def three_launches(
         num_warps=warps, launch_pdl=has_pdl(gpu),
     )  # fmt: skip
     keep = None if gate is None or up is None else (gate, up)
-    launch_hopper_gated(h, w_gate, w_up, activation, hidden, keep)
-    if workspace is None:
-        launch_hopper_matmul(hidden, w_down, None, None, x, out)
+    plan = best_plan(gpu, gated_product(M, w_gate, keep is not None))
+    launch_hopper_gated(h, w_gate, w_up, activation, hidden, keep, plan)
+    plan = best_plan(gpu, down_product(M, width, hidden.shape[1], max(w_down.stride())))
+    if plan.family == "persistent":
+        launch_hopper_matmul(hidden, w_down, None, None, x, out, plan)
     else:
-        split = split_plan(gpu, M, width, hidden.shape[1])
-        launch_split_matmul(gpu, hidden, w_down, x, out, workspace, split)
+        launch_swapped_matmul(hidden, w_down, None, None, x, out, plan, workspace)
 
 
 def launch_hopper_block(
@@ -107,10 +121,11 @@ def launch_hopper_block(
     M = x.numel() // width
     device = x.device
     gpu = describe_gpu(device)
-    parts = split_plan(gpu, M, width, inner).parts
+    down_strides = w.down.stride()
+    parts = best_plan(gpu, down_product(M, width, inner, max(down_strides))).parts
     workspace = new_workspace(out, parts) if parts > 1 else None
     written = (x.new_empty((M, inner)), out, workspace, *(keep or (None, None)))
-    layout = (w.gate.stride(), w.down.stride(), w.up.data_ptr() - w.gate.data_ptr())
+    layout = (w.gate.stride(), down_strides, w.up.data_ptr() - w.gate.data_ptr())
     replay(
         three_launches, (x, *w, *written), gpu, float(eps), activation,
         variant=(device, x.dtype, M, width, inner, layout, keep is None),

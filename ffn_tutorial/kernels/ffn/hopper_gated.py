@@ -15,10 +15,11 @@ from triton.language.extra.cuda import gdc_launch_dependents, gdc_wait
 
 from ..common.device import describe_gpu
 from ..common.tiles import dot, grouped_tile
-from ..tuning.cost_model import hopper_plan, pdl_pays
 from ..tuning.launch_cache import relaunch
+from ..tuning.plans import Plan, Product, pdl_pays
 from ..tuning.tma import Descriptor, can_describe, describe, halves, inside, is_transposed
 from .portable import Kept
+from .swapped_gated import launch_swapped_gated
 
 
 @triton.jit
@@ -121,20 +122,30 @@ def share_a_descriptor(w_gate: Tensor, w_up: Tensor) -> bool:
     return is_a_stride and w_gate.stride() == w_up.stride() and can_describe(w_gate)
 
 
+def gated_product(M: int, w_gate: Tensor, trains: bool) -> Product:
+    (K, N), stacks = w_gate.shape, is_transposed(w_gate)
+    families = ("persistent",) if trains else ("persistent", "swapped gated")
+    widest = 128 if w_gate.dtype == torch.float16 and not stacks else 256  # two fp32 tiles must fit
+    ragged = (K % 16 != 0, max(w_gate.stride()) % 16 != 0)
+    return Product(
+        M, 2 * N, K, families, "", ragged, "side by side" if stacks else "in turn", widest
+    )
+
+
 def launch_hopper_gated(
-    h: Tensor, w_gate: Tensor, w_up: Tensor, activation: Any, out: Tensor, keep: Kept
+    h: Tensor, w_gate: Tensor, w_up: Tensor, activation: Any, out: Tensor, keep: Kept, plan: Plan
 ) -> None:
+    if plan.family != "persistent":
+        return launch_swapped_gated(h, w_gate, w_up, activation, out, plan)
     (M, K), N = h.shape, w_gate.shape[1]
-    gpu = describe_gpu(h.device)
     apart = (w_up.data_ptr() - w_gate.data_ptr()) // 2
     gate_index, lower = (0, w_gate) if apart > 0 else (1, w_up)  # strides cannot be negative
-    stacks = is_transposed(w_gate)
-    widest = 128 if h.dtype == torch.float16 and not stacks else 256  # two fp32 tiles must fit
-    tile, programs, wide_n, waves = hopper_plan(gpu, M, N, K, False, 2 if stacks else 1, widest)
-    block_n = tile.n // 2 if stacks else tile.n
+    stacks, tile = is_transposed(w_gate), plan.tile
+    block_n, wide_n = (n // 2 if stacks else n for n in (tile.n, plan.wide_n))
+    wide_n = wide_n or N
     piece = block_n // 2 if tile.n >= 128 else block_n
-    flatten = waves > 1 or not stacks
-    pdl = pdl_pays(gpu, M, K)
+    flatten = plan.rounds > 1 or not stacks
+    pdl = pdl_pays(describe_gpu(h.device), M, K)
 
     def weights(cols: int) -> Descriptor:
         if stacks:
@@ -146,7 +157,7 @@ def launch_hopper_gated(
     constants = (gate_index, activation, flatten, tile.m, block_n, tile.k, pdl)
     variant = (h.device, h.dtype, tile, stacks, wide_n < N, keep is None)
     relaunch(
-        hopper_gated_kernel, programs, (variant, constants),
+        hopper_gated_kernel, plan.programs, (variant, constants),
         describe(h, tile.m, tile.k), weights(block_n), tail_desc,
         describe(out, tile.m, piece), *kept_descs,
         M, N, K, wide_n, gated_side_by_side if stacks else gated_in_turn, *constants,

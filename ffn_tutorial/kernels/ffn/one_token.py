@@ -74,10 +74,8 @@ def one_token_down_kernel(
     tl.store(out_ptr + offs_n, x + tl.sum(acc, axis=1), mask=offs_n < N)
 
 
-@functools.lru_cache(maxsize=1024)
-def gated_block(K: int) -> RowBlock:
-    """How many of a weight's columns one program streams, and how much of each at a time."""
-    return RowBlock(2, 2048, warps=8) if K > 5120 else RowBlock(4, 512, warps=4)
+# How many of a weight's columns one program streams, and how much of each at a time.
+GATED_BLOCK = RowBlock(4, 512, warps=4)
 
 
 @functools.lru_cache(maxsize=1024)
@@ -109,7 +107,7 @@ def launch_one_token(
     strides = (w.gate.stride(1), w.up.stride(1), w.down.stride(1))
     aligned = tuple([tensor.data_ptr() % 16 == 0 for tensor in (x, w_norm, w.gate, w.up, w.down)])
     variant = (device, pdl, x.dtype, w.gate.dtype, width, inner, strides, aligned)
-    block = gated_block(width)
+    block = GATED_BLOCK
     relaunch(
         one_token_gated_kernel, cdiv(inner, block.rows), (variant, activation),
         x, w_norm, w.gate, w.up, hidden, inner, width, *strides[:2], float(eps),

@@ -7,12 +7,12 @@ from ..common.activations import Activation, activation_function
 from ..common.checks import check_input, check_like, check_weight
 from ..common.paths import Path, fastest_of
 from ..common.shapes import as_rows
-from .hopper import launch_hopper_matmul, suits_hopper_matmul
+from .planned import launch_planned_matmul, suits_planned_matmul
 from .portable import launch_portable_matmul
 from .portable import matmul_kernel as matmul_kernel  # learners' notebooks look for it here
 
 launch_matmul = fastest_of(
-    Path(suits_hopper_matmul, launch_hopper_matmul),  # sm_90, 16 bits, aligned: TMA, persistent
+    Path(suits_planned_matmul, launch_planned_matmul),  # sm_90: TMA, persistent or split-K
     otherwise=launch_portable_matmul,
 )
 

@@ -2,7 +2,6 @@
 
 from typing import Any
 
-import torch
 import triton
 import triton.language as tl
 from torch import Tensor
@@ -10,8 +9,8 @@ from triton.language.extra.cuda import gdc_launch_dependents, gdc_wait
 
 from ..common.device import describe_gpu
 from ..common.tiles import dot, grouped_tile
-from ..tuning.cost_model import PAIRED_TILE, hopper_plan, pdl_pays
 from ..tuning.launch_cache import relaunch
+from ..tuning.plans import PAIRED_TILE, Plan, pdl_pays
 from ..tuning.tma import can_describe, describe, halves, inside, is_transposed, load_block
 
 
@@ -87,28 +86,23 @@ def hopper_matmul_kernel(
         )  # fmt: skip
 
 
-def suits_hopper_matmul(
-    a: Tensor, b: Tensor, bias: Tensor | None, activation: Any, residual: Tensor | None, out: Tensor
-) -> bool:
-    if describe_gpu(a.device).arch != 90 or a.element_size() != 2 or b.shape[1] % 8 != 0:
-        return False
+def can_persist(residual: Tensor | None, out: Tensor) -> bool:
+    """Whether the epilogue's matrices can have descriptors."""
     if residual is not None and (is_transposed(residual) or not can_describe(residual)):
         return False
-    return can_describe(a) and can_describe(b)
+    return out.shape[1] % 8 == 0
 
 
 def launch_hopper_matmul(
-    a: Tensor, b: Tensor, bias: Tensor | None, activation: Any, residual: Tensor | None, out: Tensor
-) -> None:
+    a: Tensor, b: Tensor, bias: Tensor | None, activation: Any, residual: Tensor | None, out: Tensor,
+    plan: Plan,
+) -> None:  # fmt: skip
+    """bias is contiguous and aligned."""
     (M, K), N = a.shape, b.shape[1]
-    gpu = describe_gpu(a.device)
-    busy_epilogue = activation is not None and K <= 1024
-    tile, programs, wide_n, waves = hopper_plan(gpu, M, N, K, busy_epilogue)
-    if bias is not None and (bias.stride(0) != 1 or bias.data_ptr() % 16 != 0):
-        bias = bias.clone(memory_format=torch.contiguous_format)
+    gpu, tile, wide_n = describe_gpu(a.device), plan.tile, plan.wide_n or N
 
     # A residual's block, or an fp32 output's, takes shared memory that the loads could have had.
-    flatten = waves > 1 and residual is None
+    flatten = plan.rounds > 1 and residual is None
     stages = tile.stages - 1 if out.element_size() == 4 else tile.stages
     piece = tile.n // 2 if tile.n >= 128 else tile.n
     # A pair of programs must share an SM's 65,536 registers among their 512 threads.
@@ -120,7 +114,7 @@ def launch_hopper_matmul(
     constants = (is_transposed(a), is_transposed(b), activation, flatten, *tile[:3], pdl, group)
     variant = (a.device, a.dtype, out.dtype, tile, wide_n < N, bias is None, residual is None)
     relaunch(
-        hopper_matmul_kernel, programs, (variant, constants),
+        hopper_matmul_kernel, plan.programs, (variant, constants),
         describe(a, tile.m, tile.k), describe(b, tile.k, tile.n), tail_desc,
         describe(out, tile.m, piece), bias, residual_desc, M, N, K, wide_n, *constants,
         num_warps=tile.warps, num_stages=stages, launch_pdl=pdl, maxnreg=most_registers,

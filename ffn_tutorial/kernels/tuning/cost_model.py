@@ -1,122 +1,94 @@
-"""How a product on sm_90 is shared out: estimate the time of each plan, and take the shortest.
+"""Estimating how long each plan of a product takes, and choosing the shortest.
 
-The constants were fitted on an H100, to blocks of six widths with 3 to 2048 tokens.
+The constants are in `fitted.py`, which `scripts/fit_the_planner.py` measures and writes.
 """
 
 import functools
-import itertools
-import math
-from collections.abc import Iterator
+from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
-from ..common.device import Gpu, has_pdl
+from ..common.device import Gpu
 from ..common.shapes import cdiv
-from ..common.tiles import Tile
+from .fitted import SHARED_COSTS, TILE_COSTS
+from .plans import Plan, Product, possible_plans
 
 
-class Plan(NamedTuple):
-    """How a persistent product is shared out."""
+class Work(NamedTuple):
+    """What a plan asks of the GPU. Sizes are in MB, and K is in thousands."""
 
-    tile: Tile
-    programs: int
-    wide_n: int  # columns from here on go in tiles half as wide
-    waves: int  # the most full tiles that one program gets
-
-
-# Each tile for sm_90, with the microseconds that one SM of an H100 takes over 1024 terms of it.
-HOPPER_TILES = {
-    Tile(128, 256, 64, warps=8, stages=4): 9.8,
-    Tile(128, 128, 64, warps=8, stages=6): 6.0,
-    Tile(64, 128, 128, warps=4, stages=4): 4.4,
-    Tile(64, 64, 128, warps=4, stages=6): 2.75,
-    Tile(64, 32, 256, warps=4, stages=4): 2.3,
-    Tile(64, 16, 256, warps=4, stages=5): 1.8,
-    Tile(16, 64, 256, warps=4, stages=5): 2.4,
-    Tile(16, 32, 512, warps=4, stages=4): 2.0,
-}
-# Two of these fit on an SM, so one's activation overlaps the other's products.
-PAIRED_TILE = Tile(128, 128, 64, warps=8, stages=3)
+    rounds: float  # tiles on the busiest SM
+    k: float  # that each of them sums
+    loaded: float  # by one tile, for each thousand of K
+    ragged: float  # the part of that whose rows start in mid-sector
+    absent: float  # the part that lies past the last row, and is filled in with zeros
+    all_k: float  # summed by all tiles together
+    read: float  # from memory
+    written: float
+    tail: float  # 1 if half tiles follow the full ones
+    second_launch: float  # 1 if it adds up the parts
+    last_program: float  # 1 if that does
+    partial: float  # all the parts' sums
+    partial_tile: float  # those of one tile
 
 
-def pdl_pays(gpu: Gpu, M: int, K: int) -> bool:
-    """Programmatic dependent launch saves about a microsecond, but a long product can lose ten."""
-    return has_pdl(gpu) and (M <= 64 or K < 3072)
+def work_of(product: Product, plan: Plan) -> Work:
+    (M, N, K), tile = product[:3], plan.tile
+    size = (4 if "32" in plan.family else 2) / 1e6
+    turns = 2 if product.gated == "in turn" and plan.family == "persistent" else 1
+    is_split, tail = plan.parts > 1, plan.wide_n > 0
+    k = cdiv(cdiv(K, tile.k), plan.parts) * tile.k / 1e3
+    ragged_rows = product.ragged[0] * min(tile.m, M) + product.ragged[1] * tile.n
+    return Work(
+        rounds=turns * (plan.rounds + tail * 0.65),
+        k=k,
+        loaded=(min(tile.m, M) + tile.n) * size * 1e3,
+        ragged=ragged_rows * size * 1e3,
+        absent=max(tile.m - M, 0) * size * 1e3,
+        all_k=cdiv(M, tile.m) * cdiv(N, tile.n) * K / 1e3,
+        read=(M + N) * K * size,
+        written=M * N * size,
+        tail=tail,
+        second_launch=is_split and product.split == "launch",
+        last_program=is_split and product.split == "last",
+        partial=is_split * plan.parts * M * N * 4 / 1e6,
+        partial_tile=is_split * plan.parts * min(tile.m, M) * tile.n * 4 / 1e6,
+    )
 
 
-def estimate(tile: Tile, M: int, N: int, K: int, waves: float) -> float:
-    """Roughly the microseconds that a product takes, beyond its launch."""
-    zero_fill = 1.2 + 0.08 * (tile.m - M)  # TMA is slow over rows that are not there
-    products = waves * max(HOPPER_TILES[tile], zero_fill) * K / 1024
-    reading_weights = N * K / 1.6e6
-    longer = (products**4 + reading_weights**4) ** 0.25  # a maximum, but they overlap imperfectly
-    return longer + math.ceil(waves) * tile.m * tile.n / 32768  # and each tile is stored
+def overlapped(*times: float) -> float:
+    """A maximum, for things that overlap imperfectly."""
+    return sum(time**5 for time in times) ** 0.2
 
 
-def share_out(tile: Tile, slots: int, M: int, N: int, stacked: int) -> tuple[float, Plan]:
-    """The plan for one tile, and how long it takes, counted in tiles."""
-    width = tile.n // stacked
-    tiles_m, tiles_n = cdiv(M, tile.m), cdiv(N, width)
-    waves = cdiv(tiles_m * tiles_n, slots)
-    wide = (waves - 1) * slots // tiles_m  # the columns of tiles that all waves but the last hold
-    if tile.n == 256 and wide > 0 and tiles_m * cdiv(N - wide * width, width // 2) <= slots:
-        return waves - 0.3, Plan(tile, slots, wide * width, waves - 1)
-    return waves, Plan(tile, cdiv(tiles_m * tiles_n, waves), N, waves)
-
-
-def timed_plans(
-    gpu: Gpu, M: int, N: int, K: int, stacked: int, widest: int = 256
-) -> Iterator[tuple[float, Plan]]:
-    for tile in HOPPER_TILES:
-        if 16 * stacked <= tile.n <= widest:
-            waves, plan = share_out(tile, gpu.sms, M, N, stacked)
-            restart = 2 if plan.wide_n < N else 0  # the half tiles' loads begin afresh
-            yield estimate(tile, M, N * stacked, K, waves) + restart, plan
-
-
-@functools.lru_cache(maxsize=4096)
-def hopper_plan(
-    gpu: Gpu,
-    M: int,
-    N: int,
-    K: int,
-    busy_epilogue: bool = False,
-    stacked: int = 1,
-    widest: int = 256,
-) -> Plan:
-    """The plan that finishes first. A tile's columns come from `stacked` weights side by side."""
-    tiles = cdiv(M, PAIRED_TILE.m) * cdiv(N, PAIRED_TILE.n)
-    if busy_epilogue and tiles >= 4 * gpu.sms:
-        waves = cdiv(tiles, 2 * gpu.sms)
-        return Plan(PAIRED_TILE, cdiv(tiles, waves), N, waves)
-    return min(timed_plans(gpu, M, N, K, stacked, widest))[1]
-
-
-class Split(NamedTuple):
-    """How each tile's K loop is cut up. The programs left for the last part may take several."""
-
-    tile: Tile
-    parts: int  # 1 means that no split pays
-    programs: int = 0
-    part_steps: int = 0  # the steps in each part but the last
-
-
-def timed_splits(gpu: Gpu, M: int, N: int, K: int) -> Iterator[tuple[float, Split]]:
-    for tile, parts in itertools.product(HOPPER_TILES, (2, 3, 4)):
-        tiles, steps = cdiv(M, tile.m) * cdiv(N, tile.n), cdiv(K, tile.k)
-        programs = min(tiles * parts, gpu.sms)
-        left = programs - tiles * (parts - 1)
-        if left <= 0:
-            continue
-        each = cdiv(tiles, left)
-        part_steps = math.ceil(steps / (parts - 1 + 1 / each))
-        if part_steps * (parts - 1) < steps:
-            share = part_steps / steps * (1.04 + 0.03 * each)  # programs share fewer of their loads
-            adding_up = (parts + (each - 1) / 2) * (tile.m * tile.n) ** 0.5 / 24
-            time = estimate(tile, M, N, K, share) + adding_up
-            yield time, Split(tile, parts, programs, part_steps)
+def estimate(work: Work, tile_costs: Sequence[float], cost: Mapping[str, float]) -> float:
+    """In microseconds. `fitted.py` says what the tile's costs are."""
+    start, between, products, alone = tile_costs
+    feeding = work.loaded * cost["feed"] + work.ragged * cost["ragged feed"]
+    step = overlapped(products, feeding + work.absent * cost["zero fill"])
+    one_sm = work.k * overlapped(work.rounds * step, alone) + (work.rounds - 1) * between
+    cache = work.all_k * (work.loaded * cost["cache"] + work.ragged * cost["ragged cache"])
+    memory = work.read * cost["read"] + work.written * cost["write"]
+    adding_up = work.second_launch * cost["second launch"] + work.partial * cost["partial"]
+    adding_up += work.last_program * (cost["counting"] + work.partial_tile * cost["last program"])
+    return start + overlapped(one_sm, cache, memory) + work.tail * cost["tail"] + adding_up
 
 
 @functools.lru_cache(maxsize=4096)
-def split_plan(gpu: Gpu, M: int, N: int, K: int) -> Split:
-    time, plan = min(timed_plans(gpu, M, N, K, 1))
-    return min([(time, Split(plan.tile, 1)), *timed_splits(gpu, M, N, K)])[1]
+def timed_plan(gpu: Gpu, product: Product) -> tuple[float, Plan]:
+    """The plan that should finish first, after its estimate."""
+    return min(
+        (
+            estimate(work_of(product, plan), TILE_COSTS[plan.family][plan.tile[:3]], SHARED_COSTS),
+            plan,
+        )
+        for plan in possible_plans(gpu, product)
+    )
+
+
+def best_plan(gpu: Gpu, product: Product) -> Plan:
+    return timed_plan(gpu, product)[1]
+
+
+def time_to_copy(size: int) -> float:
+    """Of so many bytes. The product then finds a small copy in the cache, which is left out."""
+    return SHARED_COSTS["second launch"] + size / 1e6 * (SHARED_COSTS["read"] * 2)

@@ -19,16 +19,21 @@ def is_transposed(x: Tensor) -> bool:
 
 
 def can_describe(x: Tensor) -> bool:
-    """Whether a 16-bit matrix has contiguous rows or columns, each starting on 16 bytes."""
+    """Whether a matrix has contiguous rows or columns, each starting on 16 bytes."""
     rows, cols = x.shape
     row_step, col_step = x.stride()
     if col_step != 1:  # look at its transpose
         rows, cols = cols, rows
         row_step, col_step = col_step, row_step
-    is_aligned = row_step % 8 == 0 and x.data_ptr() % 16 == 0
+    is_aligned = row_step * x.element_size() % 16 == 0 and x.data_ptr() % 16 == 0
     is_dense = col_step == 1 and cols <= row_step
     is_in_range = 0 < rows < MOST_INDEX and 0 < cols < MOST_INDEX and row_step < MOST_STRIDE
     return is_aligned and is_dense and is_in_range
+
+
+def is_ragged(x: Tensor) -> bool:
+    """Whether some rows start in the middle of a 32-byte sector, which TMA is slow to read."""
+    return (max(x.stride()) * x.element_size() | x.data_ptr()) % 32 != 0
 
 
 def describe(x: Tensor, rows: int, cols: int) -> Descriptor:

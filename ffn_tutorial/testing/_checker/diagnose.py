@@ -186,8 +186,11 @@ def _no_gradient(attempt: Attempt) -> Finding | None:
 
 
 def _too_many_launches(attempt: Attempt) -> Finding | None:
+    from ...kernels.matmul.planned import HELPER_KERNELS
+
     most = attempt.exercise.max_launches
-    kernels = [launch.kernel for launch in attempt.launches[: attempt.forward_launches]]
+    launches = attempt.launches[: attempt.forward_launches]
+    kernels = [x.kernel for x in launches if not (x.from_package and x.kernel in HELPER_KERNELS)]
     if most is None or len(kernels) <= most:
         return None
     return Finding(
