@@ -12,7 +12,7 @@ from .._machine.output import check_output, write_output
 from . import _plots, _results, _tables
 from ._results import Row
 from ._run import run_workload
-from ._workloads import WORKLOADS
+from ._workloads import SWEEPS, WORKLOADS
 
 _HEADLINE = (
     "softmax/mask", "softmax/causal", "ffn/2048x8192/1", "ffn/2048x8192/4096", "ffn/4096x14336/4096",
@@ -27,7 +27,7 @@ def _is_chosen(key: str, ops: Sequence[str]) -> bool:
 
 
 def _draw(rows: list[Row]) -> dict[str, bytes]:
-    main = [row for row in rows if not row.key.startswith(("sweep/", "lesson/")) and row.ratio()]
+    main = [row for row in rows if not row.key.startswith((*SWEEPS, "lesson/")) and row.ratio()]
     headline = [row for key in _HEADLINE for row in main if row.key == key]
     plots = {}
     with style():
@@ -96,9 +96,7 @@ def bench(
             asked = [key for key in WORKLOADS if not ops or _is_chosen(key, ops)]
             waiting = _tables.not_recorded(asked, stored)
     else:
-        chosen = [
-            k for k in WORKLOADS if (_is_chosen(k, ops) if ops else not k.startswith("sweep/"))
-        ]
+        chosen = [k for k in WORKLOADS if (_is_chosen(k, ops) if ops else not k.startswith(SWEEPS))]
         rows, sound = _time_all(chosen, quick, folder)
     print(_tables.report(rows) + waiting)
     print("A ratio is the fastest peer's time over ours. ± is half the range of the rounds.")

@@ -122,6 +122,25 @@ def matmul(dtype: torch.dtype, size: int, as_linear: bool) -> Contest:
     return Contest(calls, {"the bare product": lambda: a @ b})
 
 
+def any_matmul(dtype: torch.dtype, M: int, N: int, K: int, as_linear: bool, tf32: bool) -> Contest:
+    """torch.compile takes part only with odd widths, which it may pad. Otherwise it calls cuBLAS."""
+    a, b = _rand(dtype, M, K), _weight(dtype, K, N)
+    b = b if as_linear else b.contiguous()
+
+    def with_precision(multiply: Callable[..., Tensor]) -> Tensor:
+        before = torch.get_float32_matmul_precision()
+        torch.set_float32_matmul_precision("high" if tf32 else "highest")
+        try:
+            return multiply(a, b)
+        finally:
+            torch.set_float32_matmul_precision(before)
+
+    forms: dict[str, Any] = {OURS: ft.matmul, EAGER: torch.matmul}
+    if N % 8 or K % 8:
+        forms[COMPILE] = peers.compiled(lambda a, b: a @ b, COMPILE)
+    return Contest({name: functools.partial(with_precision, form) for name, form in forms.items()})
+
+
 def bias_gelu(dtype: torch.dtype, M: int, N: int, K: int) -> Contest:
     a, b, bias = _rand(dtype, M, K), _weight(dtype, K, N), _rand(dtype, N)
     calls = {OURS: lambda: ft.matmul(a, b, bias, "gelu_tanh")}

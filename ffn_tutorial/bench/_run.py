@@ -10,13 +10,13 @@ from ._contenders import OURS
 from ._peers import AUTOTUNE, EAGER
 from ._results import Row, dtype_name
 from ._timing import ROUNDS, time_contenders
-from ._workloads import Workload
+from ._workloads import SWEEPS, Workload
 
 
 @torch.no_grad()
 def run_workload(workload: Workload, quick: bool) -> Row:
-    in_sweep = workload.key.startswith("sweep/")
-    dtype = torch.float16 if workload.fp16 else half_dtype(torch.device("cuda"))
+    in_sweep = workload.key.startswith(SWEEPS)
+    dtype = workload.dtype or half_dtype(torch.device("cuda"))
     torch.compiler.reset()
     torch.manual_seed(0)
     contest = workload.build(dtype)

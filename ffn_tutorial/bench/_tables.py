@@ -5,7 +5,7 @@ from collections.abc import Container, Iterable, Sequence
 
 from ._peers import AUTOTUNE, COMPILE, CUBLASLT, EAGER, FLASHINFER, LIGER
 from ._results import Row, Timing
-from ._workloads import ANY_PEER, LIMIT, WORKLOADS
+from ._workloads import RANDOM_ROWS, SWEEPS
 
 _COLUMNS = (EAGER, COMPILE, AUTOTUNE, CUBLASLT, LIGER, FLASHINFER)
 
@@ -28,38 +28,23 @@ def _with_spread(timing: Timing) -> str:
     return f"{_time(timing)} ±{50 * (timing.high_us - timing.low_us) / timing.median_us:.0f}%"
 
 
-def target_results(row: Row) -> list[tuple[str, float, float]]:
-    """(against whom, the ratio wanted, the ratio measured) for each of the row's targets."""
-    ours, limit = row.fastest("ours"), row.fastest("limit")
-    results = []
-    for against, wanted in WORKLOADS[row.key].targets.items() if row.key in WORKLOADS else ():
-        ratio = row.ratio(against)
-        if against == LIMIT and ours and limit:
-            ratio = limit[1].median_us / ours[1].median_us
-        if ratio is not None:
-            results.append((against, wanted, ratio))
-    return results
-
-
-def _verdict(row: Row) -> str:
-    parts = []
-    for against, wanted, ratio in target_results(row):
-        whom = "" if against == ANY_PEER else f" {against} ({ratio:.3f})"
-        parts.append(f"{'met' if ratio >= wanted else '**missed**'} {wanted:g}×{whom}")
-    return "; ".join(parts)
-
-
 def summary(rows: Sequence[Row]) -> str:
     lines = []
     for row in rows:
         ours, peer, limit = (row.fastest(role) for role in ("ours", "peer", "limit"))
         if ours and peer:
-            bound = f"{_time(limit[1])}, {limit[0]}" if limit else ""
-            times = [_with_spread(ours[1]), f"{_with_spread(peer[1])}, {peer[0]}", bound]
-            lines.append([row.title, *times, f"{row.ratio():.3f}", _verdict(row)])
-    return _markdown(
-        ["Work", "Ours, µs", "Fastest peer, µs", "Limit, µs", "Ratio", "Target"], lines
-    )
+            times = [
+                _with_spread(ours[1]),
+                f"{_with_spread(peer[1])}, {peer[0]}",
+                f"{row.ratio():.3f}",
+            ]
+            bound = ["", ""]
+            if limit:
+                over = ours[1].median_us / limit[1].median_us - 1
+                bound = [f"{_time(limit[1])}, {limit[0]}", f"{round(100 * over):+d}%"]
+            lines.append([row.title, *times, *bound])
+    header = ["Work", "Ours, µs", "Fastest peer, µs", "Ratio", "Limit, µs", "Over the limit"]
+    return _markdown(header, lines)
 
 
 def every_peer(rows: Sequence[Row]) -> str:
@@ -88,14 +73,23 @@ def sweep_series(rows: Iterable[Row]) -> dict[tuple[str, str], list[tuple[int, f
 def sweep(rows: Sequence[Row]) -> str:
     lines = []
     for (name, dtype), points in sweep_series(rows).items():
-        ratios = [ratio for _, ratio in points]
         size, worst = min(points, key=lambda point: point[1])
-        under = ", ".join(f"**{size}** ({ratio:.2f})" for size, ratio in points if ratio < 0.9)
-        middle = f"{statistics.geometric_mean(ratios):.2f}"
-        lines.append(
-            [name, dtype, str(len(points)), middle, f"{worst:.2f} at {size}", under or "none"]
-        )
-    return _markdown(["Sweep", "dtype", "Points", "Mean ratio", "Worst", "Under 0.9"], lines)
+        middle = f"{statistics.geometric_mean(ratio for _, ratio in points):.2f}"
+        lines.append([name, dtype, str(len(points)), middle, f"{worst:.2f} at {size}"])
+    return _markdown(["Sweep", "dtype", "Points", "Mean ratio", "Worst"], lines)
+
+
+def random_sweep(rows: Sequence[Row]) -> str:
+    lines = []
+    for kind, name in RANDOM_ROWS.items():
+        own = (row for row in rows if row.key.startswith(f"random/{kind}/"))
+        if points := sorted((ratio, row.title) for row in own if (ratio := row.ratio())):
+            ratios, (worst, where) = [ratio for ratio, _ in points], points[0]
+            figures = (statistics.geometric_mean(ratios), ratios[len(ratios) // 10])
+            lines.append(
+                [name, str(len(points)), *(f"{x:.2f}" for x in figures), f"{worst:.2f} at {where}"]
+            )
+    return _markdown(["Random shapes", "Points", "Mean ratio", "Nine in ten reach", "Worst"], lines)
 
 
 def not_recorded(keys: Iterable[str], recorded: Container[str]) -> str:
@@ -104,21 +98,24 @@ def not_recorded(keys: Iterable[str], recorded: Container[str]) -> str:
     return f"\nNot yet recorded: {waiting}.\n" if waiting else ""
 
 
+def _machine(row: Row) -> str:
+    versions = ", ".join(f"{name} {version}" for name, version in row.hardware.versions.items())
+    return f"{row.hardware.gpu}, {row.hardware.date}; {versions}"
+
+
 def report(rows: Iterable[Row]) -> str:
     """Everything about a run. A ratio is the fastest peer's time over ours."""
     rows = [row for row in rows if not row.key.startswith("lesson/")]
-    main = [row for row in rows if not row.key.startswith("sweep/")]
-    machines = {
-        f"{row.hardware.gpu}, {row.hardware.date}; "
-        + ", ".join(f"{name} {version}" for name, version in row.hardware.versions.items())
-        for row in rows
-    }
-    parts = [f"{machine}." for machine in sorted(machines)]
-    if main:
-        parts[-1] += f" In {' and '.join(sorted({row.dtype for row in main}))}."
-        parts += [summary(main), every_peer(main)]
-    if len(main) < len(rows):
-        parts.append(sweep(rows))
+    parts = []
+    for machine in dict.fromkeys(map(_machine, rows)):
+        own = [row for row in rows if _machine(row) == machine]
+        parts.append(f"{machine}.")
+        if main := [row for row in own if not row.key.startswith(SWEEPS)]:
+            parts[-1] += f" In {' and '.join(sorted({row.dtype for row in main}))}."
+            parts += [summary(main), every_peer(main)]
+        for prefix, table in zip(SWEEPS, (sweep, random_sweep), strict=True):
+            if any(row.key.startswith(prefix) for row in own):
+                parts.append(table(own))
     reasons = {f"{name} ({why})" for row in rows for name, why in row.missing.items()}
     if reasons:
         parts.append(f"Missing from some rows: {'; '.join(sorted(reasons))}.".replace("<", "&lt;"))

@@ -1,18 +1,18 @@
-"""What is timed, and what each row is held to."""
+"""What is timed."""
 
 import functools
+import random
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import Any
 
 import torch
 
 from . import _contenders as make
 from ._model import model
-from ._peers import COMPILE, CUBLASLT, EAGER
 from ._results import dtype_name
 
-ANY_PEER, LIMIT = "", "limit"
+SWEEPS = ("sweep/", "random/")  # many rows each, which are timed only when asked for
 
 
 @dataclass(frozen=True)
@@ -20,22 +20,19 @@ class Workload:
     key: str
     title: str
     build: Callable[[torch.dtype], make.Contest]
-    # The least ratio wanted against the fastest peer whose name starts so, or against the limit.
-    targets: dict[str, float] = field(default_factory=dict)
     graph: bool = True
-    fp16: bool = False  # otherwise bf16, where the GPU has it
+    dtype: torch.dtype | None = None  # by default bf16, where the GPU has it
 
 
-def _row(key: str, title: str, targets: Any, build: Any, *args: Any, **how: bool) -> Workload:
-    targets = {ANY_PEER: targets} if isinstance(targets, float) else targets
-    return Workload(key, title, functools.partial(_build, build, args), targets, **how)
+def _row(key: str, title: str, build: Any, *args: Any, **how: Any) -> Workload:
+    return Workload(key, title, functools.partial(_build, build, args), **how)
 
 
 def _build(build: Any, args: tuple[Any, ...], dtype: torch.dtype) -> make.Contest:
     return build(dtype, *args)
 
 
-def _ffn(tokens: int, size: tuple[int, int], target: Any, layout: str = "packed") -> Workload:
+def _ffn(tokens: int, size: tuple[int, int], layout: str = "packed") -> Workload:
     suffix, words = {
         "packed": ("", ""),
         "separate": ("/separate", ", separate weights"),
@@ -43,47 +40,45 @@ def _ffn(tokens: int, size: tuple[int, int], target: Any, layout: str = "packed"
     }[layout]
     title = f"FFN {size[0]}→{size[1]}, {tokens} token{'s' * (tokens > 1)}{words}"
     key = f"ffn/{size[0]}x{size[1]}/{tokens}{suffix}"
-    return _row(key, title, target, make.ffn, tokens, *size, layout)
+    return _row(key, title, make.ffn, tokens, *size, layout)
 
 
 _SMALL, _LARGE, _TINY = (2048, 8192), (4096, 14336), (512, 2048)
 _SCORES, _SCORES_MASK = (8, 32, 1024, 1024), (8, 1, 1024, 1024)
-_BANDWIDTH = {ANY_PEER: 0.99, LIMIT: 0.95}
 
 # fmt: off
 MAIN = [
-    _row("vector_add", "vector_add 16384×4096", _BANDWIDTH, make.vector_add, 16384, 4096),
-    _row("rmsnorm", "rmsnorm 16384×4096", _BANDWIDTH, make.rmsnorm, 16384, 4096),
-    _row("silu_and_mul", "silu_and_mul 8192×(2·14336)", _BANDWIDTH, make.silu_and_mul, 8192, 14336),
-    _row("softmax/mask", "Softmax (8,32,1024,1024), mask (8,1,1024,1024)", 1.8,
+    _row("vector_add", "vector_add 16384×4096", make.vector_add, 16384, 4096),
+    _row("rmsnorm", "rmsnorm 16384×4096", make.rmsnorm, 16384, 4096),
+    _row("silu_and_mul", "silu_and_mul 8192×(2·14336)", make.silu_and_mul, 8192, 14336),
+    _row("softmax/mask", "Softmax (8,32,1024,1024), mask (8,1,1024,1024)",
          make.softmax, _SCORES, _SCORES_MASK),
-    _row("softmax/causal", "Softmax (8,32,1024,1024), causal", 1.25, make.causal_softmax, _SCORES),
-    _row("softmax/wide", "Softmax 1024×131072, one mask row", 1.15,
-         make.softmax, (1024, 131072), (131072,)),
-    _row("matmul/4096", "Matmul 4096³", {EAGER: 0.98}, make.matmul, 4096, False),
-    _row("matmul/4096/linear", "Matmul 4096³, b as linear.weight.T", {}, make.matmul, 4096, True),
-    _row("matmul/8192", "Matmul 8192³", {EAGER: 0.98}, make.matmul, 8192, False),
-    _row("matmul/bias_gelu", "Bias + tanh GELU, M 8192, N 3072, K 768", {COMPILE: 1.3, CUBLASLT: 1.0},
+    _row("softmax/causal", "Softmax (8,32,1024,1024), causal", make.causal_softmax, _SCORES),
+    _row("softmax/wide", "Softmax 1024×131072, one mask row", make.softmax, (1024, 131072), (131072,)),
+    _row("matmul/4096", "Matmul 4096³", make.matmul, 4096, False),
+    _row("matmul/4096/linear", "Matmul 4096³, b as linear.weight.T", make.matmul, 4096, True),
+    _row("matmul/8192", "Matmul 8192³", make.matmul, 8192, False),
+    _row("matmul/bias_gelu", "Bias + tanh GELU, M 8192, N 3072, K 768",
          make.bias_gelu, 8192, 3072, 768),
-    _ffn(4096, _SMALL, 1.10), _ffn(4096, _LARGE, 1.04),
-    _ffn(4096, _SMALL, 1.0, "separate"), _ffn(4096, _LARGE, 1.0, "separate"),
-    _ffn(4096, _LARGE, {}, "rows"),
-    _ffn(1, _SMALL, 1.3), _ffn(1, _LARGE, 1.08),
-    *(_ffn(tokens, size, 1.0) for size in (_SMALL, _LARGE) for tokens in (16, 128, 512)),
-    _ffn(512, _TINY, 1.05),
-    _row("ffn/512x2048/512/no_graph", "FFN 512→2048, 512 tokens, no graph", {EAGER: 0.667},
+    _ffn(4096, _SMALL), _ffn(4096, _LARGE),
+    _ffn(4096, _SMALL, "separate"), _ffn(4096, _LARGE, "separate"),
+    _ffn(4096, _LARGE, "rows"),
+    _ffn(1, _SMALL), _ffn(1, _LARGE),
+    *(_ffn(tokens, size) for size in (_SMALL, _LARGE) for tokens in (16, 128, 512)),
+    _ffn(512, _TINY),
+    _row("ffn/512x2048/512/no_graph", "FFN 512→2048, 512 tokens, no graph",
          make.ffn, 512, *_TINY, graph=False),
-    _row("backward/rmsnorm", "Forward + backward: rmsnorm 16384×4096", 1.0,
+    _row("backward/rmsnorm", "Forward + backward: rmsnorm 16384×4096",
          make.rmsnorm_training, 16384, 4096),
-    _row("backward/silu_and_mul", "Forward + backward: silu_and_mul 8192×(2·14336)", 1.0,
+    _row("backward/silu_and_mul", "Forward + backward: silu_and_mul 8192×(2·14336)",
          make.silu_and_mul_training, 8192, 14336),
-    _row("backward/softmax", "Forward + backward: masked softmax (8,32,1024,1024)", 1.0,
+    _row("backward/softmax", "Forward + backward: masked softmax (8,32,1024,1024)",
          make.softmax_training, _SCORES, _SCORES_MASK),
-    _row("backward/ffn", "Forward + backward: FFN 2048→8192, 4096 tokens", 1.0,
+    _row("backward/ffn", "Forward + backward: FFN 2048→8192, 4096 tokens",
          make.ffn_training, 4096, *_SMALL),
-    _row("model/prefill", "1B Llama: prefill of 4096 tokens, no graph", {}, model, 4096, graph=False),
-    _row("model/decode/no_graph", "1B Llama: one decoding step, no graph", {}, model, 1, graph=False),
-    _row("model/decode", "1B Llama: one decoding step", {}, model, 1),
+    _row("model/prefill", "1B Llama: prefill of 4096 tokens, no graph", model, 4096, graph=False),
+    _row("model/decode/no_graph", "1B Llama: one decoding step, no graph", model, 1, graph=False),
+    _row("model/decode", "1B Llama: one decoding step", model, 1),
 ]
 # fmt: on
 
@@ -103,18 +98,55 @@ _WIDTHS = (
 
 
 def _sweep() -> Iterator[Workload]:
-    for fp16, dtype in enumerate(map(dtype_name, (torch.bfloat16, torch.float16))):
+    for place, dtype in enumerate((None, torch.float16)):
+        name_of_dtype = dtype_name(dtype or torch.bfloat16)
         for name, size in MODELS.items():
-            for tokens in _TOKENS[fp16]:
-                key, title = f"sweep/{name}/{dtype}/{tokens}", f"FFN of {name}, {tokens} tokens"
-                yield _row(key, title, 0.9, make.ffn, tokens, *size, fp16=bool(fp16))
-        for width in _WIDTHS[fp16]:
-            shape = (2**25 // width, width)
-            key, title = (
-                f"sweep/softmax/{dtype}/{width}",
-                f"Softmax {shape[0]}×{width}, one mask row",
-            )
-            yield _row(key, title, 0.9, make.softmax, shape, (width,), fp16=bool(fp16))
+            for tokens in _TOKENS[place]:
+                key, title = (
+                    f"sweep/{name}/{name_of_dtype}/{tokens}",
+                    f"FFN of {name}, {tokens} tokens",
+                )
+                yield _row(key, title, make.ffn, tokens, *size, dtype=dtype)
+        for width in _WIDTHS[place]:
+            shape, key = (2**25 // width, width), f"sweep/softmax/{name_of_dtype}/{width}"
+            title = f"Softmax {shape[0]}×{width}, one mask row"
+            yield _row(key, title, make.softmax, shape, (width,), dtype=dtype)
 
 
-WORKLOADS = {workload.key: workload for workload in (*MAIN, *_sweep())}
+# From SmolLM2, Qwen2.5 and 3, TinyLlama, Gemma 2, Llama 2 and 3, and Yi.
+_PUBLIC_WIDTHS = [
+    *MODELS.values(), (960, 2560), (1536, 8960), (2048, 5632), (2048, 11008), (2304, 9216),
+    (2560, 9728), (3072, 8192), (4096, 11008), (5120, 13824), (5120, 27648), (7168, 20480),
+    (8192, 28672),
+]  # fmt: skip
+RANDOM_ROWS = {
+    "aligned": "Matmul, N and K multiples of 8",
+    "odd": "Matmul, N and K odd",
+    "fp32": "Matmul in fp32",
+    "tf32": "Matmul in TF32",
+    "ffn": "FFN at public models' widths",
+}
+
+
+def _random() -> Iterator[Workload]:
+    """Log-uniform sizes, to which nothing was fitted."""
+    rng = random.Random(2026)
+
+    def draw(low: int, high: int) -> int:
+        return int(low * ((high + 1) / low) ** rng.random())
+
+    for kind, count in (("aligned", 60), ("odd", 24), ("fp32", 24), ("tf32", 24)):
+        for number in range(count):
+            M, *widths = draw(1, 8192), draw(256, 32767), draw(256, 32767)
+            N, K = (size | 1 if kind == "odd" else size // 8 * 8 for size in widths)
+            as_linear, dtype = number % 2 == 1, torch.float32 if "32" in kind else None
+            title = f"{M}×{N}×{K}" + ", b as linear.weight.T" * as_linear
+            key = f"random/{kind}/{number}"
+            yield _row(key, title, make.any_matmul, M, N, K, as_linear, kind == "tf32", dtype=dtype)
+    for number in range(60):
+        tokens, size = draw(1, 1000), _PUBLIC_WIDTHS[int(rng.random() * len(_PUBLIC_WIDTHS))]
+        title = _ffn(tokens, size).title.removeprefix("FFN ")
+        yield _row(f"random/ffn/{number}", title, make.ffn, tokens, *size)
+
+
+WORKLOADS = {workload.key: workload for workload in (*MAIN, *_sweep(), *_random())}
