@@ -3,8 +3,8 @@
 import pytest
 import torch
 
-from ffn_tutorial._machine.environment import SetupError, choose_device, describe_device
-from ffn_tutorial._machine.unused_gpu import unused_gpu
+from ffn_tutorial._machine.environment import SetupError, choose_device, describe_device, notes_on
+from ffn_tutorial._machine.turing import is_turing, try_tensor_cores
 
 
 def pytest_configure(config: pytest.Config) -> None:
@@ -12,6 +12,8 @@ def pytest_configure(config: pytest.Config) -> None:
         choose_device()
     except SetupError as error:
         raise pytest.UsageError(str(error)) from None
+    if is_turing():  # as setup() does
+        try_tensor_cores()
     if hasattr(config.option, "nbval_current_env") and not config.option.nbval_kernel_name:
         config.option.nbval_current_env = True  # never another environment's "python3" kernel
     config.addinivalue_line("markers", "xdist_group: run in one pytest-xdist worker")
@@ -27,9 +29,9 @@ def pytest_report_header() -> list[str]:
     device = choose_device()
     how = "compiled for" if device.type == "cuda" else "interpreted on the"
     lines = [f"Triton kernels: {how} {describe_device(device)}"]
-    if device.type == "cpu" and (note := unused_gpu()):
-        lines.append(f"Note: {note}")
-    return lines
+    if is_turing():
+        lines.append(f"Tensor cores: {try_tensor_cores().report}")
+    return lines + [f"Note: {note}" for note in notes_on(device)]
 
 
 @pytest.hookimpl(tryfirst=True)

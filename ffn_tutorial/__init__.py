@@ -11,6 +11,7 @@ __version__ = "0.2.0"
 
 if TYPE_CHECKING:
     from . import course, nn, reference, testing
+    from ._machine.turing import enable_turing_tensor_cores
     from ._ops import (
         ffn,
         gelu_and_mul,
@@ -26,6 +27,7 @@ if TYPE_CHECKING:
 
 __all__ = [
     "course",
+    "enable_turing_tensor_cores",
     "ffn",
     "gelu_and_mul",
     "gelu_tanh_and_mul",
@@ -41,6 +43,11 @@ __all__ = [
     "unpatch",
     "vector_add",
 ]
+_HOMES = {
+    "patch": "._patch",
+    "unpatch": "._patch",
+    "enable_turing_tensor_cores": "._machine.turing",
+}
 
 
 def __getattr__(name: str) -> Any:
@@ -48,7 +55,7 @@ def __getattr__(name: str) -> Any:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
     if name in ("course", "nn", "reference", "testing"):
         return importlib.import_module(f".{name}", __name__)
-    home = importlib.import_module("._patch" if name in ("patch", "unpatch") else "._ops", __name__)
+    home = importlib.import_module(_HOMES.get(name, "._ops"), __name__)
     globals()[name] = getattr(home, name)
     return globals()[name]
 

@@ -18,6 +18,9 @@ DOCS = Path(__file__).parents[1] / "docs"
 TABLES = re.compile(r"(?<=<!-- recorded -->\n).*(?=<!-- /recorded -->)", re.S)
 
 if __name__ == "__main__":
+    for file in map(Path, sys.argv[1:]):
+        if any(row.hardware.is_imitated for row in load(file).values()):
+            sys.exit(f"{file} was timed on an imitated GPU, so it cannot be the recorded run.")
     with tempfile.TemporaryDirectory() as scratch:
         folder, page = Path(scratch), DOCS / "performance.md"
         bench([], folder, [RECORDED, *map(Path, sys.argv[1:])], quick=False, overwrite=False)

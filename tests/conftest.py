@@ -26,6 +26,17 @@ def _no_cards(request, monkeypatch):
 
 
 @pytest.fixture
+def tensor_cores_off():
+    """A T4's. They are put back as they were afterwards."""
+    from ffn_tutorial._hooks.turing import use_tensor_cores, uses_tensor_cores
+
+    before = uses_tensor_cores()
+    use_tensor_cores(False)
+    yield
+    use_tensor_cores(before)
+
+
+@pytest.fixture
 def as_gpu(monkeypatch, device):
     """Choose paths and tiles as for another GPU. With few SMs, small shapes take many rounds."""
     from ffn_tutorial.kernels.common.device import KNOWN_GPUS, Gpu

@@ -1,7 +1,11 @@
 """Inputs, the float64 comparison and the memory watch that the kernel tests share."""
 
 import contextlib
+import os
+import subprocess
+import sys
 
+import pytest
 import torch
 
 import ffn_tutorial as ft
@@ -13,6 +17,16 @@ DEVICE = choose_device()
 HAS_BF16 = DEVICE.type == "cpu" or half_dtype(DEVICE) == torch.bfloat16
 DTYPES = [torch.float32, torch.float16] + [torch.bfloat16] * HAS_BF16
 LAYOUTS = ["contiguous", "transposed", "padded", "unaligned", "stepped", "expanded"]
+
+
+def run_imitating(gpu, *arguments, **variables):
+    """Run Python as that GPU. Skips if the card cannot stand in for it."""
+    variables |= {"FFN_TUTORIAL_IMITATE": gpu, "FFN_TUTORIAL_NO_TURING": ""}
+    command = [sys.executable, *arguments]
+    run = subprocess.run(command, env=os.environ | variables, capture_output=True, text=True)
+    if "needs an NVIDIA GPU that is no older" in run.stderr:
+        pytest.skip(f"this card cannot imitate the {gpu}")
+    return run
 
 
 def rand(*shape, dtype=torch.float32, layout="contiguous", scale=1.0):

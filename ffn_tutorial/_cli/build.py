@@ -48,6 +48,16 @@ def _blank(answer: re.Match[str]) -> str:
     return "# Your kernels go here.\n\n\n"
 
 
+def _asks_for_a_gpu(notebook: Notebook) -> bool:
+    return "accelerator" in notebook.metadata
+
+
+def _ask_for_a_gpu(notebook: Notebook) -> None:
+    """Colab reads these when it opens the notebook, and starts that kind of runtime."""
+    notebook.metadata["accelerator"] = "GPU"
+    notebook.metadata["colab"] = {"gpuType": "T4", **notebook.metadata.get("colab", {})}
+
+
 def render(source: Path, kind: str, repository: str = "") -> Notebook:
     """One lesson as a notebook with no outputs. `kind` is BLANK or SOLVED."""
     notebook = jupytext.read(source, fmt="py:percent")
@@ -68,6 +78,7 @@ def render(source: Path, kind: str, repository: str = "") -> Notebook:
             "ffn_tutorial": {"digest": _digest(notebook), "repository": repository},
         }
     )
+    _ask_for_a_gpu(notebook)
     notebook.nbformat_minor = 5
     return notebook
 
@@ -124,10 +135,13 @@ def was_changed(path: Path) -> bool:
 
 
 def is_stale(path: Path, source: Path, kind: str) -> bool:
-    """Whether the file is missing or was built from another source. Edits do not make it so."""
-    stamp = _stamp(_read(path))
+    """Whether the file is missing or is not as a build now makes it. Edits do not make it so."""
+    stored = _read(path)
+    stamp = _stamp(stored)
     if not stamp:
         return not path.exists()
+    if not _asks_for_a_gpu(stored):
+        return True
     return stamp.get("digest") != _digest(render(source, kind, stamp.get("repository", "")))
 
 
@@ -150,16 +164,24 @@ def build(root: Path, lessons: Sequence[str], repository: str | None, rerun: boo
     return complete
 
 
+def _add_the_request(stored: Notebook, path: Path) -> str:
+    """Its cells are current, so it keeps them and their outputs."""
+    _ask_for_a_gpu(stored)
+    write_output(path, nbformat.writes(stored) + "\n", overwrite=True)
+    return "now asks Colab for a GPU"
+
+
 def _build_one(source: Path, path: Path, kind: str, repository: str | None, rerun: bool) -> str:
     refusal = "refused to overwrite it, because it has been changed. Rename it to get a fresh copy."
     if was_changed(path):
         return refusal
-    stamp = _stamp(_read(path))
+    stored = _read(path)
+    stamp = _stamp(stored)
     notebook = render(
         source, kind, stamp.get("repository", "") if repository is None else repository
     )
     if stamp.get("digest") == _digest(notebook) and not (rerun and kind == SOLVED):
-        return "up to date"
+        return "up to date" if _asks_for_a_gpu(stored) else _add_the_request(stored, path)
     check_output(path, overwrite=True)
     if kind == SOLVED:
         notebook = execute(notebook, path.parent)

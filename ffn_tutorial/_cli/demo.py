@@ -12,7 +12,7 @@ from .._machine.environment import (
     choose_device,
     describe_device,
     half_dtype,
-    say_if_a_gpu_is_unused,
+    print_notes_on,
 )
 from ..bench._agreement import ROUNDINGS
 from ..bench._timing import time_contenders
@@ -104,7 +104,7 @@ def _gpu_launches(call: Callable[[], Tensor]) -> int:
 @torch.no_grad()
 def demo(model: str | None) -> bool:
     device = choose_device()
-    say_if_a_gpu_is_unused(device)
+    print_notes_on(device)
     from .. import ffn
     from .._hooks.launches import launched_kernels
 

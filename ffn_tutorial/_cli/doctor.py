@@ -106,8 +106,8 @@ def remarks(machine: Machine) -> list[str]:
         )
     if machine.arch == 75:
         found.append(
-            "This GPU has no bf16, so the lessons use fp16. Triton emits no tensor-core "
-            "instructions for it, so its matmuls trail PyTorch's by far."
+            "This GPU has no bf16, so the lessons use fp16. It is outside Triton's supported "
+            "hardware, and Triton uses its tensor cores only once `setup()` has turned them on."
         )
     if triton == (3, 6) and numpy >= (2, 4):
         found.append(
@@ -117,6 +117,21 @@ def remarks(machine: Machine) -> list[str]:
     if not machine.versions["ipywidgets"]:
         found.append("The lessons' pictures need ipywidgets. Run: pip install ipywidgets")
     return found
+
+
+def _try_the_device() -> None:
+    from .._machine.environment import choose_device, notes_on_imitation, run_tiny_kernel
+    from .._machine.turing import is_turing, try_tensor_cores
+
+    device = choose_device()
+    mode = "compiled for the GPU" if device.type == "cuda" else "interpreted on the CPU"
+    print(f"{'Mode':<13}{mode}")
+    for note in notes_on_imitation(device):
+        print(f"{'Imitation':<13}{note}")
+    run_tiny_kernel(device)
+    print(f"{'Tiny kernel':<13}ran, and gave the right answer")
+    if is_turing():
+        print(f"{'Tensor cores':<13}{try_tensor_cores().report}")
 
 
 def doctor() -> bool:
@@ -129,14 +144,10 @@ def doctor() -> bool:
     print(f"{'GPU':<13}{machine.gpu or absent}{arch}")
     found = problems(machine)
     if not found:
-        from .._machine.environment import SetupError, choose_device, run_tiny_kernel
+        from .._machine.environment import SetupError
 
         try:
-            device = choose_device()
-            mode = "compiled for the GPU" if device.type == "cuda" else "interpreted on the CPU"
-            print(f"{'Mode':<13}{mode}")
-            run_tiny_kernel(device)
-            print(f"{'Tiny kernel':<13}ran, and gave the right answer")
+            _try_the_device()
         except SetupError as error:
             found.append(str(error))
     for label, lines in (("Note", remarks(machine)), ("Problem", found)):

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 from .autotuner import tuners_take
 from .guard import private_api
+from .turing import uses_tensor_cores
 
 if TYPE_CHECKING:
     from ..kernels.common.device import Gpu
@@ -20,10 +21,18 @@ class Target(NamedTuple):
     example: str
 
     @property
+    def label(self) -> str:
+        """A T4 has two lowerings, and this says which one the process compiles for."""
+        if self.arch != 75:
+            return self.example
+        return f"{self.example}, tensor cores {'on' if uses_tensor_cores() else 'off'}"
+
+    @property
     def gpu(self) -> "Gpu":
         from ..kernels.common.device import Gpu
 
-        return Gpu(self.arch if isinstance(self.arch, int) else 0, self.sms, self.shared_memory)
+        arch = self.arch if isinstance(self.arch, int) else 0
+        return Gpu(arch, self.sms, self.shared_memory, arch == 75 and uses_tensor_cores())
 
 
 TARGETS = {

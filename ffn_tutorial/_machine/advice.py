@@ -1,5 +1,10 @@
 """Advice for a machine that may have neither PyTorch nor Triton, so it imports neither."""
 
+COLAB_GPU_ADVICE = (
+    "This Colab runtime has no GPU. To get one, choose Runtime > Change runtime type > T4 GPU. That "
+    "starts a new machine, so upload any files again, and run the first cell again."
+)
+
 
 def missing_triton_advice(system: str) -> str:
     if system == "darwin":

@@ -6,7 +6,8 @@ import sys
 
 import torch
 
-from .advice import missing_triton_advice
+from .._hooks.imitation import IMITATE, asked_to_imitate, imitate_if_asked
+from .advice import COLAB_GPU_ADVICE, missing_triton_advice
 from .unused_gpu import unused_gpu
 
 REQUIRE_GPU = "FFN_TUTORIAL_REQUIRE_GPU"
@@ -23,7 +24,8 @@ def switch_is_on(variable: str) -> bool:
 def choose_device() -> torch.device:
     """The GPU if there is one and TRITON_INTERPRET is not set; otherwise turn the interpreter on."""
     if importlib.util.find_spec("triton") is None:
-        raise SetupError(missing_triton_advice(sys.platform))
+        advice = [missing_triton_advice(sys.platform), *_without_a_gpu_on_colab()]
+        raise SetupError("\n".join(advice))
     interpret = switch_is_on("TRITON_INTERPRET") or not torch.cuda.is_available()
     if interpret and switch_is_on(REQUIRE_GPU):
         why = "TRITON_INTERPRET is set" if torch.cuda.is_available() else "PyTorch sees no GPU"
@@ -41,6 +43,10 @@ def choose_device() -> torch.device:
             f"{'on' if interpret else 'off'}. Restart Python (in a notebook: Kernel > Restart) and "
             "call ffn_tutorial.course.setup() before importing triton or transformers."
         )
+    try:
+        imitate_if_asked()
+    except ValueError as error:
+        raise SetupError(str(error)) from None
     return torch.device("cpu" if interpret else "cuda")
 
 
@@ -48,8 +54,29 @@ def describe_device(device: torch.device) -> str:
     return torch.cuda.get_device_name(device) if device.type == "cuda" else "CPU"
 
 
-def say_if_a_gpu_is_unused(device: torch.device) -> None:
-    if device.type == "cpu" and (note := unused_gpu()):
+def _without_a_gpu_on_colab() -> list[str]:
+    is_colab = "google.colab" in sys.modules or "COLAB_RELEASE_TAG" in os.environ
+    return [COLAB_GPU_ADVICE] if is_colab and not torch.cuda.is_available() else []
+
+
+def notes_on_imitation(device: torch.device) -> list[str]:
+    if (target := asked_to_imitate()) is None:
+        return []
+    if device.type == "cpu":
+        return [f"{IMITATE} is set, but no GPU is in use, so nothing is imitated."]
+    return [f"The {target.example} is imitated. Results are real, but no time here is that GPU's."]
+
+
+def notes_on(device: torch.device) -> list[str]:
+    """Why this is not the device that the user may expect."""
+    if device.type == "cuda":
+        return notes_on_imitation(device)
+    unused = unused_gpu()
+    return ([unused] if unused else _without_a_gpu_on_colab()) + notes_on_imitation(device)
+
+
+def print_notes_on(device: torch.device) -> None:
+    for note in notes_on(device):
         print(f"Note: {note}", flush=True)
 
 

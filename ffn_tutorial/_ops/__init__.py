@@ -1,5 +1,6 @@
 """The public ops, a file each: the function, its autocast rule, its fake and its gradient."""
 
+from .._hooks.imitation import imitate_if_asked
 from .act_and_mul import gelu_and_mul, gelu_tanh_and_mul, make_act_and_mul, silu_and_mul
 from .ffn import ffn
 from .matmul import matmul
@@ -18,3 +19,5 @@ __all__ = [
     "softmax",
     "vector_add",
 ]
+
+imitate_if_asked()  # for a script that never calls `course.setup()`

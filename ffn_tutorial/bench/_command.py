@@ -7,7 +7,7 @@ import torch
 from tqdm import tqdm
 
 from .._display.style import style, to_png
-from .._machine.environment import choose_device, say_if_a_gpu_is_unused
+from .._machine.environment import choose_device, print_notes_on
 from .._machine.output import check_output, write_output
 from . import _plots, _results, _tables
 from ._results import Row
@@ -82,7 +82,7 @@ def bench(
     sound, waiting = True, ""
     if not timing:
         if not load:
-            say_if_a_gpu_is_unused(torch.device("cpu"))
+            print_notes_on(torch.device("cpu"))
             print("No GPU is in use here, so nothing was timed. This is the RECORDED run.\n")
         stored = {
             key: row

@@ -11,6 +11,7 @@ from pathlib import Path
 
 import torch
 
+from .._hooks.imitation import IMITATED
 from .._machine.output import write_output
 from ._validation import format_version, validate
 
@@ -34,6 +35,10 @@ class Hardware:
     gpu: str
     date: str
     versions: dict[str, str]
+
+    @property
+    def is_imitated(self) -> bool:
+        return IMITATED in self.gpu
 
     @classmethod
     def here(cls) -> "Hardware":

@@ -8,11 +8,12 @@ from ._check import check
 from ._measure import measure
 from ._setup import setup
 from ._source import show_source
+from ._tensor_cores import has_tensor_cores
 
 if TYPE_CHECKING:
     from . import pictures
 
-__all__ = ["Report", "check", "measure", "pictures", "setup", "show_source"]
+__all__ = ["Report", "check", "has_tensor_cores", "measure", "pictures", "setup", "show_source"]
 
 
 def __getattr__(name: str) -> Any:

@@ -72,7 +72,10 @@ def measure(
         timing.role = "limit" if name in limits else "peer"
         timing.bytes_moved, timing.flops = _share(bytes_moved, name), _share(flops, name)
     row = Row(f"lesson/{key}", title, _results.dtype_name(dtype), graph, timings)
-    if folder := os.environ.get(RECORD):
+    folder = os.environ.get(RECORD)
+    if folder and row.hardware.is_imitated:
+        print(f"Not saved in {folder}: a time on an imitated GPU is no recording.")
+    elif folder:
         _results.save([row], Path(folder) / f"{key.replace('/', '-')}.json", overwrite=True)
     show_timings(row, f"Measured just now on your {row.hardware.gpu}")
     return Measurement(row, recorded=False)

@@ -293,8 +293,9 @@ ft.course.pictures.trace(one_tile_matmul, torch.randn(16, 48), torch.randn(48, 1
 # - Both are fp32, or both are fp16. The result has the same dtype. The sum is kept in fp32.
 # - Neither input may change.
 #
-# `BLOCK_M = 64`, `BLOCK_N = 64` and `BLOCK_K = 32` work on any GPU. Expect to run the checker more
-# than once: it reports one mistake at a time.
+# `BLOCK_M = 64`, `BLOCK_N = 64` and `BLOCK_K = 32` work on any GPU. Add `num_warps=8` to the launch:
+# it shares the tile among more threads, so that each one's part fits in its registers. Expect to run
+# the checker more than once: it reports one mistake at a time.
 #
 # <details><summary>Hint 1</summary>
 #
@@ -353,7 +354,7 @@ def matmul(a: torch.Tensor, b: torch.Tensor) -> torch.Tensor:
     grid = (triton.cdiv(M, 64), triton.cdiv(N, 64))
     matmul_kernel[grid](
         a, b, c, M, N, K, *a.stride(), *b.stride(), *c.stride(),
-        BLOCK_M=64, BLOCK_N=64, BLOCK_K=32,
+        BLOCK_M=64, BLOCK_N=64, BLOCK_K=32, num_warps=8,
     )  # fmt: skip
     return c
     ### END SOLUTION
@@ -384,13 +385,14 @@ ft.course.pictures.trace(matmul, torch.randn(100, 80), torch.randn(80, 150))
 # %%
 @triton.jit
 def faulty_matmul_kernel(
-    a_ptr, b_ptr, c_ptr, M, N, K, stride_am, stride_ak, stride_bk, stride_bn, BLOCK: tl.constexpr
-):
+    a_ptr, b_ptr, c_ptr, M, N, K, stride_am, stride_ak, stride_bk, stride_bn,
+    BLOCK: tl.constexpr, BLOCK_K: tl.constexpr,
+):  # fmt: skip
     rows = tl.program_id(0) * BLOCK + tl.arange(0, BLOCK)[:, None]
     cols = tl.program_id(1) * BLOCK + tl.arange(0, BLOCK)[None, :]
     total = tl.zeros((BLOCK, BLOCK), dtype=c_ptr.dtype.element_ty)
-    for start in range(0, K, BLOCK):
-        ks = start + tl.arange(0, BLOCK)
+    for start in range(0, K, BLOCK_K):
+        ks = start + tl.arange(0, BLOCK_K)
         a_ptrs = a_ptr + rows * stride_am + ks[None, :] * stride_ak
         b_ptrs = b_ptr + ks[:, None] * stride_bk + cols * stride_bn
         a = tl.load(a_ptrs, mask=(rows < M) & (ks[None, :] < K), other=0.0)
@@ -403,7 +405,7 @@ def faulty_matmul(a: torch.Tensor, b: torch.Tensor) -> torch.Tensor:
     (M, K), N = a.shape, b.shape[1]
     c = a.new_empty((M, N))
     grid = (triton.cdiv(M, 32), triton.cdiv(N, 32))
-    faulty_matmul_kernel[grid](a, b, c, M, N, K, *a.stride(), *b.stride(), BLOCK=32)
+    faulty_matmul_kernel[grid](a, b, c, M, N, K, *a.stride(), *b.stride(), BLOCK=32, BLOCK_K=32)
     return c
 
 
@@ -455,7 +457,8 @@ print(f"2112 itself fits in fp16: {torch.tensor(2112.0).half().item()}")
 @triton.jit
 def batched_kernel(
     a_ptr, b_ptr, c_ptr, M, N, K,
-    stride_ab, stride_am, stride_ak, stride_bb, stride_bk, stride_bn, BLOCK: tl.constexpr,
+    stride_ab, stride_am, stride_ak, stride_bb, stride_bk, stride_bn,
+    BLOCK: tl.constexpr, BLOCK_K: tl.constexpr,
 ):  # fmt: skip
     ### BEGIN SOLUTION
     batch = tl.program_id(2)
@@ -468,8 +471,8 @@ def batched_kernel(
     # In fp16, the next number after 2048 is 2050, so adding 0.5 changed nothing. Sum in fp32, and
     # let tl.store round once.
     total = tl.zeros((BLOCK, BLOCK), dtype=tl.float32)
-    for start in range(0, K, BLOCK):
-        ks = start + tl.arange(0, BLOCK)
+    for start in range(0, K, BLOCK_K):
+        ks = start + tl.arange(0, BLOCK_K)
         a_ptrs = a_ptr + rows * stride_am + ks[None, :] * stride_ak
         b_ptrs = b_ptr + ks[:, None] * stride_bk + cols * stride_bn
         a = tl.load(a_ptrs, mask=(rows < M) & (ks[None, :] < K), other=0.0)
@@ -483,7 +486,7 @@ def batched_matmul(a: torch.Tensor, b: torch.Tensor, block: int = 32) -> torch.T
     (B, M, K), N = a.shape, b.shape[2]
     c = a.new_empty((B, M, N))
     grid = (triton.cdiv(M, block), triton.cdiv(N, block), B)
-    batched_kernel[grid](a, b, c, M, N, K, *a.stride(), *b.stride(), BLOCK=block)
+    batched_kernel[grid](a, b, c, M, N, K, *a.stride(), *b.stride(), BLOCK=block, BLOCK_K=16)
     return c
 
 
@@ -547,10 +550,13 @@ ft.course.measure(
 # %% [markdown]
 # Expect it to trail cuBLAS: it has one modest tile size and no tuning. Lessons 03 and 09 work on
 # that gap. `ft.matmul` picks its tile by shape, and on an H100 it uses lesson 12's kernel. If you
-# have a GPU, try `BLOCK_M = BLOCK_N = 128` now, check it, and measure again.
+# have a GPU, and `ft.course.has_tensor_cores(a)` is true for your fp16 inputs, try
+# `BLOCK_M = BLOCK_N = 128` now, check it, and measure again.
 #
-# On a T4, Colab's free GPU, both Triton kernels will be far behind. Triton does not use that GPU's
-# tensor cores, and cuBLAS does. That is no fault in the code.
+# It can be false only on a T4, Colab's free GPU. Left alone, Triton does not use that GPU's tensor
+# cores. `setup()` tries to turn them on, and the first cell says whether it did. Without them, both
+# Triton kernels will be far behind cuBLAS, which is no fault in the code. Keep the small tile then. A
+# large one **spills**: it overflows the registers into slow memory, and can take 30 times as long.
 #
 # ## The finished kernel
 #

@@ -315,24 +315,27 @@ ft.course.check("banded_order", banded_order)
 #
 # The kernel gets its order as an argument: a helper can be passed as a `tl.constexpr`.
 # `grouped_tile` is the package's own grouped order. `num_warps` is explained in the next
-# section.
+# section. A T4 without its tensor cores gets a smaller tile, for lesson 02's reason.
 
 
 # %% tags=["nbval-ignore-output"]
 @triton.jit
-def ordered_kernel(a_ptr, b_ptr, c_ptr, M, N, K, ORDER: tl.constexpr, GROUP_M: tl.constexpr):
-    tile_m, tile_n = ORDER(tl.program_id(0), tl.cdiv(M, 128), tl.cdiv(N, 128), GROUP_M)
-    compute_tile(a_ptr, b_ptr, c_ptr, M, N, K, tile_m, tile_n, 128, 128, 32)
+def ordered_kernel(
+    a_ptr, b_ptr, c_ptr, M, N, K, SIDE: tl.constexpr, ORDER: tl.constexpr, GROUP_M: tl.constexpr
+):
+    tile_m, tile_n = ORDER(tl.program_id(0), tl.cdiv(M, SIDE), tl.cdiv(N, SIDE), GROUP_M)
+    compute_tile(a_ptr, b_ptr, c_ptr, M, N, K, tile_m, tile_n, SIDE, SIDE, 32)
 
 
 def orders(dtype: torch.dtype, M: int = 2048, N: int = 14336, K: int = 4096) -> dict:
     a = torch.randn(M, K, device=DEVICE, dtype=dtype)
     b = torch.randn(K, N, device=DEVICE, dtype=dtype)
+    side = 128 if ft.course.has_tensor_cores(a) else 64
 
     def run(order: triton.JITFunction, group_m: int) -> torch.Tensor:
         c = a.new_empty((M, N))
-        grid = (triton.cdiv(M, 128) * triton.cdiv(N, 128),)
-        ordered_kernel[grid](a, b, c, M, N, K, ORDER=order, GROUP_M=group_m, num_warps=8)
+        grid = (triton.cdiv(M, side) * triton.cdiv(N, side),)
+        ordered_kernel[grid](a, b, c, M, N, K, side, ORDER=order, GROUP_M=group_m, num_warps=8)
         return c
 
     return {
@@ -370,6 +373,8 @@ ft.course.measure(
 # The best values depend on the GPU and the shape. `@triton.autotune` finds them by trying. You give
 # it a list of **configs**, and a **key**: the names of some arguments. The first time that it meets
 # new values of those arguments, it compiles and times every config, and remembers the fastest.
+# You may also give it a function that **prunes** the list first. Ours drops the two large tiles where
+# they would spill.
 
 # %%
 CONFIGS = [
@@ -379,7 +384,11 @@ CONFIGS = [
 ]
 
 
-@triton.autotune(configs=CONFIGS, key=["N", "K"])
+def worth_trying(configs: list, arguments: dict, **_: object) -> list:
+    return configs if ft.course.has_tensor_cores(arguments["a_ptr"]) else configs[:1]
+
+
+@triton.autotune(CONFIGS, key=["N", "K"], prune_configs_by={"early_config_prune": worth_trying})
 @triton.jit
 def tuned_kernel(
     a_ptr, b_ptr, c_ptr, M, N, K,
@@ -466,9 +475,8 @@ ft.course.measure(
 # %% [markdown]
 # If both exercises' kernels were timed, set the gap between them against the gaps that order made. On
 # a GPU, print `tuned_kernel.best_config` to see the winner. A tuner is only as good as its list:
-# this one is short and fits a small GPU, and lessons 09 and 12 go after the gap that remains. On a T4,
-# expect PyTorch to be far ahead of the rest, because Triton does not use that GPU's matrix
-# hardware.
+# this one is short and fits a small GPU, and lessons 09 and 12 go after the gap that remains. On a T4
+# whose tensor cores `setup()` could not turn on, expect PyTorch to be far ahead of the rest.
 #
 # ### Trap 1: a key that keeps changing
 #
@@ -519,8 +527,8 @@ print(x.tolist())
 #
 # The package does not use `@triton.autotune`. A library is called with shapes that its author never
 # saw, often while someone waits. So it has a short table of tiles, largest first, and a rule: take
-# the first that fits in shared memory, makes enough tiles to keep the GPU busy, and is not mostly
-# empty. `gpu.sms` is the number of SMs.
+# the first that fits in shared memory and in registers, makes enough tiles to keep the GPU busy, and
+# is not mostly empty. `gpu.sms` is the number of SMs. An epilogue is work done on the finished tile.
 #
 # A rule can miss the very best config. In return no call ever stalls on a search, and the same
 # input always gets the same kernel. Use the tuner to explore, and write down what you learn.

@@ -267,10 +267,11 @@ def linear_gelu(x: torch.Tensor, weight: torch.Tensor, bias: torch.Tensor) -> to
     ### BEGIN SOLUTION
     (M, K), N = x.shape, weight.shape[0]
     out = torch.empty((M, N), dtype=x.dtype, device=x.device)
-    grid = (triton.cdiv(M, 128), triton.cdiv(N, 128))
+    side = 128 if ft.course.has_tensor_cores(x) else 64
+    grid = (triton.cdiv(M, side), triton.cdiv(N, side))
     linear_gelu_kernel[grid](
         x, weight, bias, out, M, N, K, *x.stride(), *weight.T.stride(),
-        BLOCK_M=128, BLOCK_N=128, BLOCK_K=32, num_warps=8,
+        BLOCK_M=side, BLOCK_N=side, BLOCK_K=32, num_warps=8,
     )  # fmt: skip
     return out
     ### END SOLUTION
@@ -290,7 +291,8 @@ ft.course.check("linear_gelu", linear_gelu)
 # <details><summary>Hint 2</summary>
 #
 # Start from Exercise 1's kernel and launcher. For the measurement below, a larger tile is worth
-# having: try 128 × 128 with `BLOCK_K=32` and `num_warps=8`.
+# having. With `BLOCK_K=32` and `num_warps=8`, try 128 × 128 if `ft.course.has_tensor_cores(x)`, and
+# 64 × 64 if not.
 #
 # </details>
 #
@@ -418,7 +420,7 @@ ft.course.measure(
 # - The fused bars against the hatched one. An epilogue moves almost no bytes, but its arithmetic
 #   is not free, and erf takes more of it than a sigmoid does.
 # - Exercise 3's bar against PyTorch's. Fusion wins only if it saves more than the K loop loses to
-#   PyTorch's. On a T4, where Triton does not use the matrix hardware, it will not.
+#   PyTorch's. On a T4 whose tensor cores `setup()` could not turn on, it will not.
 #
 # ## The package's version
 #

@@ -89,19 +89,23 @@ for name, values in zip(names, (h, gate, up, activated, gated, down, out), stric
 #   indices and `cols` is a row of them, so `rows * N + cols` is the whole tile's offsets.
 # - `tile_product` runs the K loop, and returns that tile of `a @ b` in fp32.
 #
-# `TILE` holds the launch's settings, and `**TILE` passes them as keyword arguments.
+# `tile_for(a)` gives the launch's settings, and `**` passes them as keyword arguments. A T4 without
+# its tensor cores needs a smaller tile, so the grid is a function of the tile, as in lesson 03.
 # `a.new_empty(shape)` allocates a tensor with the dtype and device of `a`.
 #
 # To keep the kernels short, **all tensors in this lesson are contiguous, and fp16 or bf16.** A
 # row's stride is then just its length.
 
+
 # %%
-TILE = {"BLOCK_M": 128, "BLOCK_N": 64, "BLOCK_K": 64, "num_warps": 8, "num_stages": 3}
+def tile_for(a: Tensor) -> dict:
+    m, k = (128, 64) if ft.course.has_tensor_cores(a) else (64, 16)
+    return {"BLOCK_M": m, "BLOCK_N": 64, "BLOCK_K": k, "num_warps": 8, "num_stages": 3}
 
 
-def tile_grid(M: int, N: int) -> tuple[int]:
+def tile_grid(M: int, N: int) -> Callable:
     """One program for each tile of an (M, N) output."""
-    return (triton.cdiv(M, TILE["BLOCK_M"]) * triton.cdiv(N, TILE["BLOCK_N"]),)
+    return lambda tile: (triton.cdiv(M, tile["BLOCK_M"]) * triton.cdiv(N, tile["BLOCK_N"]),)
 
 
 @triton.jit
@@ -141,7 +145,7 @@ def product_kernel(
 def product(a: Tensor, b: Tensor) -> Tensor:
     (M, K), N = a.shape, b.shape[1]
     out = a.new_empty((M, N))
-    product_kernel[tile_grid(M, N)](a, b, out, M, N, K, **TILE)
+    product_kernel[tile_grid(M, N)](a, b, out, M, N, K, **tile_for(a))
     return out
 
 
@@ -338,7 +342,7 @@ def product_plus_kernel(
 def product_plus(a: Tensor, b: Tensor, residual: Tensor) -> Tensor:
     (M, K), N = a.shape, b.shape[1]
     out = a.new_empty((M, N))
-    product_plus_kernel[tile_grid(M, N)](a, b, residual, out, M, N, K, **TILE)
+    product_plus_kernel[tile_grid(M, N)](a, b, residual, out, M, N, K, **tile_for(a))
     return out
 
 
@@ -390,7 +394,7 @@ def gate_with_epilogue_kernel(
 def gate_with_epilogue(h: Tensor, w_gate: Tensor, up: Tensor) -> Tensor:
     (M, K), N = h.shape, w_gate.shape[1]
     out = h.new_empty((M, N))
-    gate_with_epilogue_kernel[tile_grid(M, N)](h, w_gate, up, out, M, N, K, **TILE)
+    gate_with_epilogue_kernel[tile_grid(M, N)](h, w_gate, up, out, M, N, K, **tile_for(h))
     return out
 
 
@@ -440,7 +444,7 @@ ft.course.check("gate_with_epilogue", gate_with_epilogue)
 # - The sizes are any positive numbers. The tensors are contiguous, and all fp16 or all bf16.
 # - Accumulate in fp32, and return the dtype of `h`.
 #
-# The checker accepts any tile. Launch with `TILE` all the same, so that the measurement below is
+# The checker accepts any tile. Launch with `tile_for` all the same, so that the measurement below is
 # fair.
 
 
@@ -471,7 +475,7 @@ def gated_product(h: Tensor, w_gate: Tensor, w_up: Tensor) -> Tensor:
     ### BEGIN SOLUTION
     (M, K), N = h.shape, w_gate.shape[1]
     out = h.new_empty((M, N))
-    gated_product_kernel[tile_grid(M, N)](h, w_gate, w_up, out, M, N, K, **TILE)
+    gated_product_kernel[tile_grid(M, N)](h, w_gate, w_up, out, M, N, K, **tile_for(h))
     return out
     ### END SOLUTION
 
@@ -559,7 +563,7 @@ measure_steps("07/small_model", T=16384, H=576, width=1536)
 #   the count suggests, or even lose.
 # - **Eager PyTorch** also takes seven steps, but its products come from cuBLAS, NVIDIA's tuned
 #   library. Its distance from "7 launches" is mostly the quality of the product kernel. On a T4
-#   that distance is very large, because Triton does not use the tensor cores there.
+#   whose tensor cores `setup()` could not turn on, that distance is very large.
 # - **`ft.ffn`** fuses in the same way, and also picks its tiles to suit the GPU and the shape. On an
 #   H100 it uses a different product kernel. Its distance from the three launches above it is tuning,
 #   and not fusion.

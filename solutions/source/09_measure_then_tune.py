@@ -321,7 +321,7 @@ ft.course.pictures.compiled(pointer_matmul, square, square)
 
 # %% [markdown]
 # Choose the T4 in the dropdown, and give it a few seconds. Does the kernel get any tensor-core
-# instructions there? That is the reason behind every warning about the T4 in this course.
+# instructions there? It does only if you are on a T4, and `setup()` has turned them on.
 #
 # Now the same kernel, on matrices that are one element smaller each way:
 
@@ -509,7 +509,7 @@ ft.course.check("matvec", matvec)
 # yours have hundreds of programs, and 16-byte loads? If not, follow the card's advice and check again.
 #
 # Now time it on the last product of a LLaMA-sized feed-forward block. Beside it are two tiled
-# matmuls: a large tile, and a small one that makes four times as many programs. Read the GB/s
+# matmuls: a large tile, and a small one that makes several times as many programs. Read the GB/s
 # against the copy's, from earlier in the lesson.
 
 
@@ -518,9 +518,10 @@ def one_token(dtype: torch.dtype, N: int = 4096, K: int = 14336) -> dict:
     x = torch.randn(K, device=DEVICE, dtype=dtype)
     weight = torch.randn(N, K, device=DEVICE, dtype=dtype)
     b = weight.T.contiguous()
+    side, depth = (128, 128) if ft.course.has_tensor_cores(x) else (64, 32)
     return {
-        "a 128 × 128 tile": lambda: pointer_matmul(x[None], b, (128, 128, 32), warps=8)[0],
-        "a 16 × 32 tile": lambda: pointer_matmul(x[None], b, (16, 32, 128), warps=2)[0],
+        f"a {side} × {side} tile": lambda: pointer_matmul(x[None], b, (side, side, 32), warps=8)[0],
+        "a 16 × 32 tile": lambda: pointer_matmul(x[None], b, (16, 32, depth), warps=2)[0],
         "your matvec": lambda: matvec(x, weight),
         "cuBLAS": lambda: F.linear(x[None], weight)[0],
     }
@@ -544,14 +545,15 @@ token = ft.course.measure(
 def many_tokens(dtype: torch.dtype, size: int = 4096) -> dict:
     a, b = torch.randn(2, size, size, device=DEVICE, dtype=dtype)
     grid = (2 * torch.cuda.get_device_properties(DEVICE).multi_processor_count,)
+    side = 128 if ft.course.has_tensor_cores(a) else 64
 
     def persistent() -> torch.Tensor:
         c = torch.empty_like(a)
-        persistent_kernel[grid](a, b, c, size, size, size, 128, 128, 32, num_warps=8)
+        persistent_kernel[grid](a, b, c, size, size, size, side, side, 32, num_warps=8)
         return c
 
     return {
-        "a program for each tile": lambda: pointer_matmul(a, b, (128, 128, 32), warps=8),
+        "a program for each tile": lambda: pointer_matmul(a, b, (side, side, 32), warps=8),
         "your persistent kernel": persistent,
     }
 
@@ -559,7 +561,7 @@ def many_tokens(dtype: torch.dtype, size: int = 4096) -> dict:
 tokens = ft.course.measure(
     "09/many-tokens",
     many_tokens,
-    title="(4096, 4096) @ (4096, 4096), in 128 × 128 × 32 tiles",
+    title="(4096, 4096) @ (4096, 4096), with one tile size for both",
     needs={"your persistent kernel": "persistent_kernel"},
     bytes_moved=product_bytes(4096, 4096, 4096),
     flops=2 * 4096**3,

@@ -581,7 +581,8 @@ ft.course.measure(
 # Compare the ratio with the one for the block alone, in lesson 07. Attention takes the same time in
 # both bars, which pulls the ratio towards 1. The norms pull the other way: Hugging Face writes each
 # as half a dozen launches, and the patch makes it one. On a GPU where Triton's product trails
-# cuBLAS, such as a T4, the patched model is the slower one, and you should not ship it there.
+# cuBLAS by much, such as a T4 without its tensor cores, the patched model is the slower one, and you
+# should not ship it there.
 #
 # It can lose on a fast GPU too. This measurement has no CUDA graph, so it includes Python, and a
 # Triton launch takes more of that than one of PyTorch's. When the patched bar is the longer one, ask

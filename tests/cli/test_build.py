@@ -54,6 +54,22 @@ def test_build_then_keep_a_learners_work(source, tmp_path, capsys):
     assert main(["build"]) == 1 and learners.read_text() == "{half a notebook"
 
 
+def test_a_notebook_from_before_asks_colab_for_a_gpu_unless_it_was_changed(source, tmp_path):
+    learners, solution = (tmp_path / kind / "00_tiny.ipynb" for kind in (BLANK, SOLVED))
+    assert main(["build"]) == 0
+    built = solution.read_bytes()
+    for path, idea in ((learners, "# my idea"), (solution, "")):
+        notebook = nbformat.read(path, as_version=4)
+        assert notebook.metadata.pop("accelerator") == "GPU"
+        assert notebook.metadata.pop("colab") == {"gpuType": "T4"}
+        notebook.cells[1].source += idea
+        nbformat.write(notebook, path)
+    work = learners.read_bytes()
+    assert is_stale(solution, source, SOLVED)
+    assert main(["build"]) == 1
+    assert learners.read_bytes() == work and solution.read_bytes() == built
+
+
 def test_a_forks_address_goes_into_the_first_cell_and_the_badge(source):
     notebook = render(source, BLANK, "https://github.com/school/course.git@spring")
     assert "github/school/course/blob/spring/notebooks/00_tiny.ipynb)" in notebook.cells[0].source

@@ -58,6 +58,16 @@ def test_setup_notices_silent_zeros(monkeypatch):
         ft.course.setup()
 
 
+@pytest.mark.parametrize("has_triton", [True, False])
+def test_a_colab_cpu_runtime_is_told_how_to_get_a_gpu(has_triton):
+    code = "import sys, ffn_tutorial as ft; "
+    code += "sys.modules['triton'] = None; " * (not has_triton) + "ft.course.setup()"
+    variables = {"CUDA_VISIBLE_DEVICES": "", "FFN_TUTORIAL_REQUIRE_GPU": "", "PATH": ""}
+    run = run_python("-c", code, COLAB_RELEASE_TAG="release", **variables)
+    assert (run.returncode == 0) == has_triton
+    assert "Runtime > Change runtime type" in (run.stdout if has_triton else run.stderr)
+
+
 def test_setup_after_triton_says_to_restart():
     code = "import triton, ffn_tutorial as ft; ft.course.setup()"
     run = run_python(

@@ -1,12 +1,31 @@
-"""Compile every op, with the tiles that the package would choose, for one GPU. Prints JSON."""
+"""Compile what the package and the solutions launch, for some GPUs of one generation. Prints JSON.
+
+Usage: python compile_all.py GPU...    a key of TARGETS, or sm_75+mma for a T4's tensor cores
+
+A launch that is the same on two of them is compiled once. Name one GPU to compile all of it.
+"""
 
 import json
+import re
+import subprocess
 import sys
+import tempfile
+from functools import cache
+from unittest import mock
 
 import torch
+import triton
+from compile_lessons import lesson_calls
+from triton.runtime.autotuner import Autotuner
 
 import ffn_tutorial as ft
+from ffn_tutorial._hooks.assembler import registers_and_spills
 from ffn_tutorial._hooks.offline import compile_only
+from ffn_tutorial._hooks.turing import use_tensor_cores, uses_tensor_cores
+from ffn_tutorial.testing._checker.absent_gpu import standing_in_for
+
+COMPILE, TUNE = triton.JITFunction._do_compile, Autotuner.run
+COMPILED = {}
 
 
 def empty(*shape, dtype, grad=False):
@@ -28,7 +47,7 @@ def backward(out, *inputs):
         out.backward(torch.empty_like(out))
 
 
-def launch_everything(half):
+def the_package(half, is_hopper):
     for tokens in (1, 16, 128, 4096):
         block(tokens, 4096, 14336, half)
     block(777, 3584, 18944, half)
@@ -40,6 +59,10 @@ def launch_everything(half):
         ft.matmul(a, b, b[0], "gelu_tanh", empty(8192, 3072, dtype=dtype))
     square = empty(4096, 4096, dtype=half)
     ft.matmul(square, square, square[0], "silu")  # the largest tile, and a bias beside it
+    odd, wide = empty(4095, 4095, dtype=half), empty(4095, 4095, dtype=torch.float32)
+    ft.matmul(odd, odd.T, odd[0], "gelu", odd)  # the most registers that a product takes
+    ft.matmul(wide, wide.T, wide[0], "gelu", wide)
+    block(777, 1001, 3001, half)
     for width in (1024, 32768, 131072):
         x, w = (empty(*shape, dtype=half, grad=True) for shape in ((300, width), (width,)))
         backward(ft.rmsnorm(x, w), x, w)
@@ -50,8 +73,58 @@ def launch_everything(half):
     backward(ft.gelu_and_mul(x), x)
 
 
+def compile_once(function, key, signature, device, constants, options, attrs, warmup):
+    launch = (function.cache_key, str((signature, constants, attrs)), options.num_warps)
+    launch += (options.num_stages, getattr(options, "launch_pdl", False))
+    if launch in COMPILED and "tt.dot" in COMPILED[launch].asm["ttir"]:
+        launch += (uses_tensor_cores(),) * uses_tensor_cores()
+    if launch not in COMPILED:
+        COMPILED[launch] = COMPILE(
+            function, key, signature, device, constants, options, attrs, warmup
+        )
+    return COMPILED[launch]
+
+
+def run_every_config(tuner, *args, **kwargs):
+    tuner.nargs = dict(zip(tuner.arg_names, args, strict=False))
+    for config in tuner.prune_configs(kwargs):
+        with mock.patch.object(tuner, "configs", [config]):
+            TUNE(tuner, *args, **kwargs)
+
+
+@cache
+def spilled_bytes(kernel):
+    """A kernel with no stack has no spills, and need not be assembled again. AMD's go uncounted."""
+    if "cubin" not in kernel.asm:
+        return 0
+    with tempfile.NamedTemporaryFile() as file:
+        file.write(kernel.asm["cubin"])
+        file.flush()
+        command = [triton.knobs.nvidia.cuobjdump.path, "-res-usage", file.name]
+        stack = re.search(r"STACK:(\d+)", subprocess.check_output(command, text=True))[1]
+    return int(stack) and registers_and_spills(kernel.asm["ptx"])[1]
+
+
+def facts_for(gpu, calls):
+    """For each call: its kernels' names, shared memory, warps and spills."""
+    target, _, mma = gpu.partition("+")
+    use_tensor_cores(bool(mma))
+    half, facts = torch.float16 if target == "sm_75" else torch.bfloat16, {}
+    for name, call in calls.items():
+        with (
+            standing_in_for(target),
+            compile_only(target) as kernels,
+            mock.patch.object(triton.JITFunction, "_do_compile", compile_once),
+            mock.patch.object(Autotuner, "run", run_every_config),
+        ):
+            call(half, target == "sm_90")
+        found = {
+            (k.name, k.metadata.shared, k.metadata.num_warps, spilled_bytes(k)) for k in kernels
+        }
+        facts[name] = sorted(found)
+    return facts
+
+
 if __name__ == "__main__":
-    with compile_only(sys.argv[1]) as kernels:
-        launch_everything(torch.float16 if sys.argv[1] == "sm_75" else torch.bfloat16)
-    facts = {(k.name, k.metadata.shared, k.metadata.num_warps) for k in kernels}
-    print(json.dumps(sorted(facts)))
+    calls = {"package": the_package} | (lesson_calls() if sys.argv[1].startswith("sm_") else {})
+    print(json.dumps({gpu: facts_for(gpu, calls) for gpu in sys.argv[1:]}))

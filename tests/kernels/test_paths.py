@@ -212,20 +212,22 @@ def test_falling_to_the_portable_kernels(as_gpu, why):
     assert kernels == ["rmsnorm_kernel", "gated_kernel", "matmul_kernel"]
 
 
-@pytest.mark.parametrize(
-    ("itemsize", "tile"),
-    [(size, tile) for size, tiles in paths.PORTABLE_TILES.items() for tile in tiles],
-    ids=str,
-)
+def portable_tiles():
+    """Each with the bytes of an element. Two that differ only in stages are one to a test."""
+    tables = [*paths.PORTABLE_TILES.items(), *paths.UNALIGNED_TILES.items()]
+    tables += [(2, t) for t in (*paths.TURING_MMA_TILES.values(), *paths.TURING_FMA_TILES.values())]
+    distinct = {(size, tile[:4]): tile for size, tiles in reversed(tables) for tile in tiles}
+    return sorted((size, tile) for (size, _), tile in distinct.items())
+
+
+@pytest.mark.parametrize(("itemsize", "tile"), portable_tiles(), ids=str)
 def test_every_portable_tile(as_gpu, monkeypatch, itemsize, tile):
     as_gpu(80, sms=1)
-    monkeypatch.setitem(paths.PORTABLE_TILES, itemsize, (tile,))
-    paths.portable_tile.cache_clear()
+    monkeypatch.setattr(paths, "portable_tile", lambda *_: tile)
     inputs = ffn_inputs(
         (tile.m + 3, tile.k + 16), tile.n + 5, HALF if itemsize == 2 else torch.float32
     )
     check_op("ffn", *inputs, terms=500, roundings=4)
-    paths.portable_tile.cache_clear()
 
 
 def test_the_products_are_never_written(as_gpu):
@@ -312,4 +314,7 @@ def test_enable_pdl_changes_the_launch(monkeypatch, enable_pdl):
 def test_the_gpu_is_described_as_triton_sees_it():
     limits = triton.runtime.driver.active.utils.get_device_properties(0)
     gpu = describe_gpu(torch.device("cuda", 0))
-    assert gpu[1:] == (limits["multiprocessor_count"], limits["max_shared_mem"])
+    assert (gpu.sms, gpu.shared_memory) == (
+        limits["multiprocessor_count"],
+        limits["max_shared_mem"],
+    )

@@ -75,6 +75,8 @@ def test_pytests_header_says_so(driver):
 @pytest.mark.parametrize("has_gpu", [True, False])
 def test_the_interpreter_is_remarked_on_only_beside_a_gpu(tmp_path, monkeypatch, capsys, has_gpu):
     monkeypatch.setenv("PATH", str(tmp_path))
+    for variable in ("FFN_TUTORIAL_IMITATE", "COLAB_RELEASE_TAG"):  # each has a note of its own
+        monkeypatch.delenv(variable, raising=False)
     monkeypatch.setattr(torch.cuda, "is_available", lambda: has_gpu)
     assert main(["bench", "rmsnorm"]) == 0
     output = capsys.readouterr().out

@@ -13,7 +13,7 @@ from pathlib import Path
 
 from tqdm import tqdm
 
-from ..._machine.environment import choose_device, say_if_a_gpu_is_unused
+from ..._machine.environment import choose_device, print_notes_on
 from ..._machine.output import check_output, write_output
 from ...testing._checker.report import FAILED, NOT_ATTEMPTED, PASSED
 from .submissions import find_submissions
@@ -78,7 +78,7 @@ def grade(
     if output.suffix.lower() == ".ipynb" or output.resolve() in {file.resolve() for file in files}:
         raise ValueError(f"the output must be a .csv file, and {output} could be a submission")
     check_output(output, overwrite)
-    say_if_a_gpu_is_unused(device)
+    print_notes_on(device)
 
     by_student, sheet = [], io.StringIO()
     mistakes: collections.Counter[tuple[str, str]] = collections.Counter()

@@ -69,7 +69,7 @@ def _draw_tensor_cores(axes: Axes, counts: dict[str, int]) -> None:
 
 def draw_compiled(kernels: Sequence[Kernel] | str, target: str) -> Figure:
     kernels = kernels or "The function launched no Triton kernel."
-    where = f"compiled for {target} ({TARGETS[target].example})"
+    where = f"compiled for {target} ({TARGETS[target].label})"
     if isinstance(kernels, str):
         figure = new_figure(2.2, "once a kernel compiles, this shows what the compiler made of it.")
         figure.suptitle(f"Nothing {where}", x=0.005, ha="left")

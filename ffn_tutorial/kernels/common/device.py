@@ -11,6 +11,7 @@ class Gpu(NamedTuple):
     arch: int  # 90 for sm_90; 0 for an AMD GPU or the interpreter
     sms: int  # streaming multiprocessors
     shared_memory: int  # the most bytes that one program may use
+    turing_mma: bool = False  # on sm_75: whether Triton has been made to use the tensor cores
 
 
 INTERPRETER = Gpu(arch=0, sms=2, shared_memory=0)

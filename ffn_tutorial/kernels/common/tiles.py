@@ -1,6 +1,7 @@
 """What every matrix product shares: its tiles, their order, and one step of the K loop."""
 
 import functools
+from collections.abc import Iterable
 from typing import NamedTuple
 
 import torch
@@ -8,7 +9,7 @@ import triton
 import triton.language as tl
 
 from .checks import INTERPRETED
-from .device import INTERPRETER, Gpu
+from .device import INTERPRETER, Gpu, describe_gpu
 from .shapes import cdiv, next_power_of_2
 
 
@@ -50,8 +51,9 @@ class Tile(NamedTuple):
     stages: int  # steps of the K loop whose loads are in flight at once
 
 
+# Each table is largest first, and its key is the bytes of an element. No tile spills registers.
 PORTABLE_TILES = {
-    2: (  # bytes an element
+    2: (
         Tile(128, 256, 64, warps=8, stages=3),
         Tile(128, 128, 64, warps=8, stages=3),
         Tile(128, 128, 32, warps=4, stages=3),
@@ -63,29 +65,85 @@ PORTABLE_TILES = {
     ),
     4: (
         Tile(128, 128, 16, warps=8, stages=3),
-        Tile(64, 64, 32, warps=4, stages=3),
+        Tile(64, 64, 16, warps=4, stages=3),
         Tile(32, 64, 32, warps=4, stages=3),
         Tile(16, 32, 64, warps=2, stages=3),
     ),
 }
+# Unaligned blocks are loaded an element at a time, and each element's address takes two registers.
+UNALIGNED_TILES = {
+    2: (
+        Tile(128, 64, 32, warps=8, stages=3),
+        Tile(64, 64, 32, warps=4, stages=3),
+        Tile(16, 32, 64, warps=2, stages=3),
+    ),
+    4: (Tile(64, 64, 16, warps=4, stages=3), Tile(16, 32, 32, warps=2, stages=3)),
+}
+# A T4 cannot pipeline its loads. These two tables' key is whether the matrices are aligned.
+TURING_MMA_TILES = {
+    True: (
+        Tile(128, 128, 32, warps=4, stages=1),
+        Tile(64, 128, 64, warps=4, stages=1),
+        Tile(64, 64, 64, warps=4, stages=1),
+        Tile(16, 64, 128, warps=4, stages=1),
+        Tile(16, 32, 128, warps=2, stages=1),
+    ),
+    False: tuple(tile._replace(stages=1) for tile in UNALIGNED_TILES[2]),
+}
+# Without tensor cores, a thread holds its rows of a and its columns of b for a whole step.
+TURING_FMA_TILES = {
+    True: (Tile(64, 64, 16, warps=4, stages=1), Tile(16, 32, 32, warps=2, stages=1)),
+    False: (Tile(64, 64, 16, warps=8, stages=1), Tile(16, 32, 16, warps=2, stages=1)),
+}
+
+
+def tiles_for(gpu: Gpu, itemsize: int, aligned: bool) -> tuple[Tile, ...]:
+    if gpu.arch == 75:
+        return (TURING_MMA_TILES if gpu.turing_mma else TURING_FMA_TILES)[aligned]
+    return (PORTABLE_TILES if aligned else UNALIGNED_TILES)[itemsize]
 
 
 @functools.lru_cache(maxsize=1024)
-def portable_tile(gpu: Gpu, itemsize: int, M: int, N: int, K: int) -> Tile:
-    """The largest tile that fits in shared memory, keeps the SMs busy and is not mostly empty."""
-    tiles = PORTABLE_TILES[itemsize]
+def portable_tile(
+    gpu: Gpu, itemsize: int, M: int, N: int, K: int, aligned: bool = True, epilogue: bool = False
+) -> Tile:
+    """The largest tile that fits on an SM, keeps the SMs busy and is not mostly empty."""
+    tiles = tiles_for(gpu, itemsize, aligned)
+    most_outputs = 64 if epilogue else 128  # for each thread: an epilogue needs registers too
     for tile in tiles:
         fits = tile.stages * (tile.m + tile.n) * tile.k * itemsize <= gpu.shared_memory
+        has_registers = tile.m * tile.n <= most_outputs * 32 * tile.warps
         is_busy = cdiv(M, tile.m) * cdiv(N, tile.n) >= 0.8 * gpu.sms
         is_filled = tile.m < 2 * max(M, 16)
-        if fits and is_busy and is_filled:
+        if fits and has_registers and is_busy and is_filled:
             return tile
     return tiles[-1]
 
 
-def choose_tile(gpu: Gpu, itemsize: int, M: int, N: int, K: int) -> Tile:
+def choose_tile(
+    gpu: Gpu, itemsize: int, M: int, N: int, K: int, aligned: bool, epilogue: bool
+) -> Tile:
     if gpu != INTERPRETER:
-        return portable_tile(gpu, itemsize, M, N, K)
+        return portable_tile(gpu, itemsize, M, N, K, aligned, epilogue)
     # The interpreter's time goes by the step, whatever its size, so take a few large ones.
     m, n, k = (min(max(next_power_of_2(size) // 4, 32), 512) for size in (M, N, K))
     return Tile(min(m, 128), n, k, warps=4, stages=1)
+
+
+def is_aligned(x: torch.Tensor) -> bool:
+    """Whether the compiler can see that a matrix's rows, or its columns, load 16 bytes at a time."""
+    (rows, cols), (row_step, col_step) = x.shape, x.stride()
+    if col_step != 1:  # look at its transpose
+        cols, row_step, col_step = rows, col_step, row_step
+    return col_step == 1 and cols % 16 == row_step % 16 == x.data_ptr() % 16 == 0
+
+
+def tile_for_product(
+    a: torch.Tensor, N: int, others: Iterable[torch.Tensor], epilogue: bool
+) -> Tile:
+    """For N columns of a product of `a`. `others` are the kernel's other matrices."""
+    gpu = describe_gpu(a.device)
+    if gpu.turing_mma and a.dtype != torch.float16:  # a T4's tensor cores take nothing else
+        gpu = gpu._replace(turing_mma=False)
+    aligned = is_aligned(a) and all(map(is_aligned, others))
+    return choose_tile(gpu, a.element_size(), a.shape[0], N, a.shape[1], aligned, epilogue)

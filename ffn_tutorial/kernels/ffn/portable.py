@@ -6,9 +6,8 @@ import triton
 import triton.language as tl
 from torch import Tensor
 
-from ..common.device import describe_gpu
 from ..common.shapes import as_rows, cdiv
-from ..common.tiles import choose_tile, dot, dot_precision, grouped_tile
+from ..common.tiles import dot, dot_precision, grouped_tile, tile_for_product
 from ..matmul.portable import launch_portable_matmul
 from ..rmsnorm.portable import launch_portable_rmsnorm
 
@@ -72,7 +71,7 @@ Kept = tuple[Tensor, Tensor] | None
 
 def launch_portable_gated(h: Tensor, w: Weights, activation: Any, out: Tensor, keep: Kept) -> None:
     (M, K), N = h.shape, out.shape[1]
-    tile = choose_tile(describe_gpu(h.device), h.element_size(), M, 2 * N, K)
+    tile = tile_for_product(h, 2 * N, (w.gate, w.up, out), epilogue=True)
     block_n = tile.n // 2  # half of the tile for each weight
     if out.numel() > 0:
         gated_kernel[(cdiv(M, tile.m) * cdiv(N, block_n),)](

@@ -6,9 +6,8 @@ import triton
 import triton.language as tl
 from torch import Tensor
 
-from ..common.device import describe_gpu
 from ..common.shapes import cdiv
-from ..common.tiles import choose_tile, dot, dot_precision, grouped_tile
+from ..common.tiles import dot, dot_precision, grouped_tile, tile_for_product
 
 
 @triton.jit(do_not_specialize=["M"])  # a new token count needs no new compilation
@@ -61,7 +60,8 @@ def launch_portable_matmul(
 ) -> None:
     """All but `bias` are matrices, and `out` is contiguous."""
     (M, K), N = a.shape, b.shape[1]
-    tile = choose_tile(describe_gpu(a.device), a.element_size(), M, N, K)
+    others = (b, out) if residual is None else (b, out, residual)
+    tile = tile_for_product(a, N, others, epilogue=residual is not None or activation is not None)
     bias_stride = 0 if bias is None else bias.stride(0)
     residual_strides = (0, 0) if residual is None else residual.stride()
     m_multiple = 16 if a.stride(0) == 1 and M % 16 == 0 else 1  # only a transposed a gains by it

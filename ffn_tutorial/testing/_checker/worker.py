@@ -22,6 +22,8 @@ import torch
 
 from ..._hooks.custom_ops import let_ops_launch_interpreted_kernels
 from ..._hooks.guard import ApiMoved
+from ..._hooks.imitation import imitate_if_asked
+from ..._hooks.turing import use_tensor_cores, uses_tensor_cores
 from ..._machine.keeper import kept
 from .absent_gpu import pretend_there_is_a_gpu
 from .errors import API_MOVED
@@ -121,7 +123,7 @@ class Worker:
         try:
             if not self._ready:
                 self._ready = self._receive(SECONDS_TO_START)
-            self._pipe.send(parcel)
+            self._pipe.send((parcel, uses_tensor_cores()))
             return self._receive(seconds)
         except BaseException:  # an interrupt too: the answer to this job must not meet the next
             self.stop()
@@ -171,6 +173,7 @@ def _prepare() -> torch.device:
         stand_in_for_gpu()
         let_ops_launch_interpreted_kernels()
     elif torch.cuda.is_available():
+        imitate_if_asked()
         triton.set_allocator(_scratch_memory)  # one that the user set up beforehand does not travel
         return torch.device("cuda")
     pretend_there_is_a_gpu()
@@ -196,8 +199,9 @@ def serve(descriptor: int) -> None:
     imports = UsersImports()
     with contextlib.suppress(EOFError):
         while True:
-            parcel: Parcel = pipe.recv()
+            parcel, with_tensor_cores = pipe.recv()
             try:
+                use_tensor_cores(with_tensor_cores)  # a T4's, as in the process that asks
                 pipe.send((None, _run(parcel, device, imports)))
             except Unshippable as error:
                 pipe.send((CANNOT_SEND, (str(error), repr(error.__cause__))))

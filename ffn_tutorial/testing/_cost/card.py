@@ -108,7 +108,7 @@ def make_card(
     how = (
         "compiled" if figures.count is None else "counted on a sample" if is_sampled else "counted"
     )
-    title = f"Cost, {how} for the {figures.target.example}" + f" ({inputs})" * bool(inputs)
+    title = f"Cost, {how} for the {figures.target.label}" + f" ({inputs})" * bool(inputs)
     columns = _columns(figures, budget or Budget())
     remarks = [*timed, *_remarks(figures, _advice(figures, workload, budget))]
 

@@ -9,6 +9,7 @@ from torch import Tensor
 
 from ...._hooks.autotuner import tuners_choose
 from ..faults import Fault
+from ..tile_limit import without_spills
 
 ORDER_FAULTS = {
     "order-from-the-package": (
@@ -39,6 +40,7 @@ def as_if_tuned(
     """Call the launcher as though its kernel's tuner had chosen this tile."""
     from ...._hooks.launches import observe_launches
 
+    block_m, block_n = without_spills(a, block_m, block_n)
     left_to_a_tuner: list[bool] = []
 
     @contextlib.contextmanager

@@ -10,6 +10,7 @@ from torch import Tensor
 from .... import reference
 from ....testing._checker.attempt import Attempt
 from ....testing._checker.spec import Case, Exercise, Growth, Mistake, Workload, placeholder
+from ..tile_limit import without_spills
 from .pretend_gpu import PretendGpu
 
 # Timing
@@ -152,6 +153,7 @@ def _launch_persistent(
 ) -> Tensor:
     (M, K), N = a.shape, b.shape[1]
     c = a.new_empty((M, N))
+    block_m, block_n = without_spills(a, block_m, block_n)
     kernel[(programs,)](a, b, c, M, N, K, BLOCK_M=block_m, BLOCK_N=block_n, BLOCK_K=32)
     return c
 
