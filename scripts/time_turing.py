@@ -18,18 +18,19 @@ from ffn_tutorial.bench._agreement import check_agreement
 from ffn_tutorial.bench._timing import Call, time_contenders
 
 SOURCES = Path(__file__).parents[1] / "solutions/source"
-DEFINITIONS = (ast.FunctionDef, ast.Import, ast.ImportFrom)
+
+
+def is_definition(node: ast.stmt) -> bool:
+    if isinstance(node, ast.Assign):  # a constant, but not DEVICE: setup() turns the tensor cores on
+        return ast.unparse(node.targets[0]).isupper() and "setup()" not in ast.unparse(node)
+    return isinstance(node, ast.FunctionDef | ast.Import | ast.ImportFrom)
 
 
 def load_lesson(number: str) -> dict[str, Any]:
-    """Its functions, and the tuner's list of configs. No cell is run."""
+    """Its functions and constants, with none of its checks or measurements run."""
     (source,) = SOURCES.glob(f"{number}_*.py")
     tree = ast.parse(source.read_text(encoding="utf-8"))
-    tree.body = [
-        node
-        for node in tree.body
-        if isinstance(node, DEFINITIONS) or ast.unparse(node).startswith("CONFIGS =")
-    ]
+    tree.body = list(filter(is_definition, tree.body))
     names: dict[str, Any] = {"__name__": source.stem}
     exec(compile(tree, source, "exec"), names)
     return names

@@ -8,7 +8,10 @@ def has_tensor_cores(x: torch.Tensor) -> bool:
 
     It is false only on a T4: for any dtype but fp16, and for fp16 until they have been turned on.
     """
-    from ..kernels.common.device import describe_gpu
+    if not isinstance(x, torch.Tensor):
+        raise TypeError(f"x must be a torch.Tensor, got {type(x).__name__}")
+    from ..kernels.common.device import KNOWN_GPUS  # this loads Triton, which waits for setup()
+    from ..kernels.common.device import has_tensor_cores as has_them
 
-    gpu = describe_gpu(x.device)
-    return gpu.arch != 75 or (gpu.turing_mma and x.dtype == torch.float16)
+    is_on_no_gpu = not x.is_cuda and x.device not in KNOWN_GPUS
+    return is_on_no_gpu or has_them(x)

@@ -571,7 +571,7 @@ ft.course.show_source("matmul")
 #
 # - `grouped_tile` chooses which tile each program makes. That is lesson 03.
 # - After the loop, it can add a bias, apply an activation and add a residual. That is lesson 04.
-# - `do_not_specialize` and `M_MULTIPLE` are notes to the compiler, and change no result.
+# - `do_not_specialize`, `M_MULTIPLE` and `WIDEN` are notes to the compiler, and change no result.
 # - Its offsets are 64-bit, for matrices of more than $2^{31}$ elements.
 # - Its `dot` is a thin wrapper round `tl.dot`. Given `acc` as a third argument, `tl.dot` adds the
 #   product to it. `PRECISION` allows TF32 only where PyTorch's own setting does.

@@ -141,8 +141,10 @@ def test_several_ops_share_a_file(tmp_path, monkeypatch):
 
 
 @pytest.mark.parametrize("op", OPS)
+@pytest.mark.usefixtures("tensor_cores_off")  # a T4's, which an exported file does not use
 def test_a_training_step_under_autocast_and_compile(op, tmp_path):
-    ft.course.setup()  # on the CPU, bf16 then rounds as the package's does
+    if DEVICE.type == "cpu":
+        ft.course.setup()  # bf16 then rounds as the package's does
     path = tmp_path / f"trains-{op}.py"
     path.write_text(assemble([op], tuned=True, backward=True))
     function = getattr(imported(path), op)

@@ -8,6 +8,7 @@ import torch
 from small_kernels import EMBEDDING, MATMUL, ONLINE, SCALE, SOFTMAX, TOTAL, build
 
 import ffn_tutorial as ft
+from ffn_tutorial._machine.turing import is_turing
 
 FIRST_LINE = "    n, out = len(x),"
 
@@ -243,6 +244,8 @@ def test_the_tuners_reruns(verdict, options, cause):
 
 
 def test_a_tile_that_no_gpu_could_hold(verdict):
+    if is_turing():
+        pytest.skip("a T4 keeps one stage whatever it is asked for, so this tile fits there")
     report = verdict(MATMUL, "T=32", "T=128, num_stages=8, num_warps=8", vary=["sizes"])
     assert report.cause == "out-of-resources", str(report)
 

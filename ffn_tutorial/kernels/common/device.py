@@ -27,6 +27,12 @@ def describe_gpu(device: torch.device) -> Gpu:
     return KNOWN_GPUS.get(device, INTERPRETER)
 
 
+def has_tensor_cores(x: torch.Tensor) -> bool:
+    """For products of `x`. A T4's take only fp16, and Triton uses them only if it is made to."""
+    gpu = describe_gpu(x.device)
+    return gpu.arch != 75 or (gpu.turing_mma and x.dtype == torch.float16)
+
+
 def has_pdl(gpu: Gpu) -> bool:
     """Programmatic dependent launch: a kernel starts while the one before it drains."""
     return gpu.arch >= 90 and not INTERPRETED.value

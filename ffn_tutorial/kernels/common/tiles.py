@@ -9,7 +9,7 @@ import triton
 import triton.language as tl
 
 from .checks import INTERPRETED
-from .device import INTERPRETER, Gpu, describe_gpu
+from .device import INTERPRETER, Gpu, describe_gpu, has_tensor_cores
 from .shapes import cdiv, next_power_of_2
 
 
@@ -27,9 +27,9 @@ def grouped_tile(index, tiles_m, tiles_n, GROUP_M: tl.constexpr):
 
 
 @triton.jit
-def dot(a, b, acc, PRECISION: tl.constexpr = None):
-    """acc + a @ b."""
-    if INTERPRETED:  # the interpreter would multiply bf16's raw bits as integers
+def dot(a, b, acc, PRECISION: tl.constexpr = None, WIDEN: tl.constexpr = False):
+    """acc + a @ b. Where there are no tensor cores, widening to fp32 first can halve the registers."""
+    if WIDEN or INTERPRETED:  # the interpreter would multiply bf16's raw bits as integers
         a, b = a.to(tl.float32), b.to(tl.float32)
     return tl.dot(a, b, acc, input_precision=PRECISION)
 
@@ -83,7 +83,7 @@ UNALIGNED_TILES = {
 TURING_MMA_TILES = {
     True: (
         Tile(128, 128, 32, warps=4, stages=1),
-        Tile(64, 128, 64, warps=4, stages=1),
+        Tile(128, 64, 64, warps=4, stages=1),
         Tile(64, 64, 64, warps=4, stages=1),
         Tile(16, 64, 128, warps=4, stages=1),
         Tile(16, 32, 128, warps=2, stages=1),
@@ -92,7 +92,7 @@ TURING_MMA_TILES = {
 }
 # Without tensor cores, a thread holds its rows of a and its columns of b for a whole step.
 TURING_FMA_TILES = {
-    True: (Tile(64, 64, 16, warps=4, stages=1), Tile(16, 32, 32, warps=2, stages=1)),
+    True: (Tile(32, 128, 16, warps=4, stages=1), Tile(16, 32, 32, warps=2, stages=1)),
     False: (Tile(64, 64, 16, warps=8, stages=1), Tile(16, 32, 16, warps=2, stages=1)),
 }
 
@@ -143,7 +143,7 @@ def tile_for_product(
 ) -> Tile:
     """For N columns of a product of `a`. `others` are the kernel's other matrices."""
     gpu = describe_gpu(a.device)
-    if gpu.turing_mma and a.dtype != torch.float16:  # a T4's tensor cores take nothing else
+    if not has_tensor_cores(a):
         gpu = gpu._replace(turing_mma=False)
     aligned = is_aligned(a) and all(map(is_aligned, others))
     return choose_tile(gpu, a.element_size(), a.shape[0], N, a.shape[1], aligned, epilogue)

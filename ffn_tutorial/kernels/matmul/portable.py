@@ -6,6 +6,7 @@ import triton
 import triton.language as tl
 from torch import Tensor
 
+from ..common.device import has_tensor_cores
 from ..common.shapes import cdiv
 from ..common.tiles import dot, dot_precision, grouped_tile, tile_for_product
 
@@ -16,6 +17,7 @@ def matmul_kernel(
     stride_am, stride_ak, stride_bk, stride_bn, stride_bias, stride_rm, stride_rn,
     ACTIVATION: tl.constexpr, PRECISION: tl.constexpr, M_MULTIPLE: tl.constexpr,
     BLOCK_M: tl.constexpr, BLOCK_N: tl.constexpr, BLOCK_K: tl.constexpr, GROUP_M: tl.constexpr,
+    WIDEN: tl.constexpr = False,
 ):  # fmt: skip
     """a is (M, K), b is (K, N), bias is (N,), and c and residual are (M, N).
 
@@ -40,7 +42,7 @@ def matmul_kernel(
     for k in range(0, K, BLOCK_K):
         a = tl.load(a_ptrs, mask=in_m & (offs_k[None, :] < K - k), other=0.0)
         b = tl.load(b_ptrs, mask=in_n & (offs_k[:, None] < K - k), other=0.0)
-        acc = dot(a, b, acc, PRECISION)
+        acc = dot(a, b, acc, PRECISION, WIDEN)
         a_ptrs += BLOCK_K * stride_ak
         b_ptrs += BLOCK_K * stride_bk
 
@@ -71,5 +73,5 @@ def launch_portable_matmul(
             *a.stride(), *b.stride(), bias_stride, *residual_strides,
             ACTIVATION=activation, PRECISION=dot_precision(a.dtype), M_MULTIPLE=m_multiple,
             BLOCK_M=tile.m, BLOCK_N=tile.n, BLOCK_K=tile.k, GROUP_M=8,
-            num_warps=tile.warps, num_stages=tile.stages,
+            WIDEN=not has_tensor_cores(a), num_warps=tile.warps, num_stages=tile.stages,
         )  # fmt: skip
