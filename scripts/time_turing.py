@@ -21,7 +21,9 @@ SOURCES = Path(__file__).parents[1] / "solutions/source"
 
 
 def is_definition(node: ast.stmt) -> bool:
-    if isinstance(node, ast.Assign):  # a constant, but not DEVICE: setup() turns the tensor cores on
+    if isinstance(
+        node, ast.Assign
+    ):  # a constant, but not DEVICE: setup() turns the tensor cores on
         return ast.unparse(node.targets[0]).isupper() and "setup()" not in ast.unparse(node)
     return isinstance(node, ast.FunctionDef | ast.Import | ast.ImportFrom)
 

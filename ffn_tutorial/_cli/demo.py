@@ -14,6 +14,7 @@ from .._machine.environment import (
     half_dtype,
     print_notes_on,
 )
+from .._machine.turing import enable_turing_tensor_cores, is_turing
 from ..bench._agreement import ROUNDINGS
 from ..bench._timing import time_contenders
 from ..testing._compare import excess
@@ -105,6 +106,8 @@ def _gpu_launches(call: Callable[[], Tensor]) -> int:
 def demo(model: str | None) -> bool:
     device = choose_device()
     print_notes_on(device)
+    if is_turing():
+        enable_turing_tensor_cores()
     from .. import ffn
     from .._hooks.launches import launched_kernels
 

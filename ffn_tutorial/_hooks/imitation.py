@@ -101,7 +101,7 @@ def _triton_hooks(target: Target) -> list[Hook]:
 
 
 def _check_card(target: Target) -> None:
-    card = torch.cuda.get_device_properties()
+    card: Any = torch.cuda.get_device_properties()
     if (
         torch.version.hip
         or 10 * card.major + card.minor < target.gpu.arch

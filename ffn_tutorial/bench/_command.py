@@ -9,6 +9,7 @@ from tqdm import tqdm
 from .._display.style import style, to_png
 from .._machine.environment import choose_device, print_notes_on
 from .._machine.output import check_output, write_output
+from .._machine.turing import enable_turing_tensor_cores, is_turing
 from . import _plots, _results, _tables
 from ._results import Row
 from ._run import run_workload
@@ -96,6 +97,8 @@ def bench(
             asked = [key for key in WORKLOADS if not ops or _is_chosen(key, ops)]
             waiting = _tables.not_recorded(asked, stored)
     else:
+        if is_turing():
+            enable_turing_tensor_cores()
         chosen = [
             k for k in WORKLOADS if (_is_chosen(k, ops) if ops else not k.startswith("sweep/"))
         ]

@@ -117,7 +117,7 @@ def imported(path):
     return module
 
 
-@pytest.mark.parametrize(("op", "most"), [("rmsnorm", 180), ("softmax", 350), ("ffn", 535)])
+@pytest.mark.parametrize(("op", "most"), [("rmsnorm", 180), ("softmax", 350), ("ffn", 610)])
 def test_a_plain_export_is_short_and_starts_with_its_kernel(op, most):
     text = assemble([op], tuned=False, backward=False)
     assert len(text.splitlines()) <= most

@@ -1,11 +1,14 @@
 """Compile what the package and the solutions launch, for some GPUs of one generation. Prints JSON.
 
-Usage: python compile_all.py GPU...    a key of TARGETS, or sm_75+mma for a T4's tensor cores
+Usage: python compile_all.py [--all] GPU...    a key of TARGETS, or sm_75+mma for a T4's tensor cores
 
-A launch that is the same on two of them is compiled once. Name one GPU to compile all of it.
+A launch that is the same on two of them is compiled once. A lesson's kernel that is far from needing
+all of its registers is compiled only for the T4, unless --all is given.
 """
 
+import contextlib
 import json
+import math
 import re
 import subprocess
 import sys
@@ -16,6 +19,7 @@ from unittest import mock
 import torch
 import triton
 from compile_lessons import lesson_calls
+from triton.backends.nvidia.compiler import CUDABackend
 from triton.runtime.autotuner import Autotuner
 
 import ffn_tutorial as ft
@@ -25,6 +29,7 @@ from ffn_tutorial._hooks.turing import use_tensor_cores, uses_tensor_cores
 from ffn_tutorial.testing._checker.absent_gpu import standing_in_for
 
 COMPILE, TUNE = triton.JITFunction._do_compile, Autotuner.run
+MAKE_TTIR = CUDABackend.make_ttir
 COMPILED = {}
 
 
@@ -76,13 +81,29 @@ def the_package(half, is_hopper):
 def compile_once(function, key, signature, device, constants, options, attrs, warmup):
     launch = (function.cache_key, str((signature, constants, attrs)), options.num_warps)
     launch += (options.num_stages, getattr(options, "launch_pdl", False))
-    if launch in COMPILED and "tt.dot" in COMPILED[launch].asm["ttir"]:
-        launch += (uses_tensor_cores(),) * uses_tensor_cores()
+    has_no_product = launch in COMPILED and "tt.dot" not in COMPILED[launch].asm["ttir"]
+    if uses_tensor_cores() and not has_no_product:
+        launch += ("mma",)
     if launch not in COMPILED:
-        COMPILED[launch] = COMPILE(
-            function, key, signature, device, constants, options, attrs, warmup
-        )
-    return COMPILED[launch]
+        with contextlib.suppress(IsLight):
+            arguments = (key, signature, device, constants, options, attrs, warmup)
+            COMPILED[launch] = COMPILE(function, *arguments)
+    return COMPILED.get(launch)
+
+
+class IsLight(Exception):
+    """Ends the compilation of a kernel with no product, and few values for each thread."""
+
+
+def stop_if_light(module, metadata, options, capability):
+    text = str(module)
+    shapes = set(re.findall(r"tensor<((?:\d+x)+)", text))
+    largest = max((math.prod(map(int, shape.split("x")[:-1])) for shape in shapes), default=1)
+    threads = 32 * options.num_warps
+    registers = min(65536 // threads, 256)
+    if "tt.dot" not in text and largest / threads <= registers / 8:
+        raise IsLight
+    return MAKE_TTIR(module, metadata, options, capability)
 
 
 def run_every_config(tuner, *args, **kwargs):
@@ -105,26 +126,33 @@ def spilled_bytes(kernel):
     return int(stack) and registers_and_spills(kernel.asm["ptx"])[1]
 
 
-def facts_for(gpu, calls):
+def facts_for(gpu, calls, skips=True):
     """For each call: its kernels' names, shared memory, warps and spills."""
     target, _, mma = gpu.partition("+")
     use_tensor_cores(bool(mma))
     half, facts = torch.float16 if target == "sm_75" else torch.bfloat16, {}
     for name, call in calls.items():
+        may_skip = skips and name != "package" and target != "sm_75"
+        first_stage = staticmethod(stop_if_light if may_skip else MAKE_TTIR)
         with (
             standing_in_for(target),
             compile_only(target) as kernels,
             mock.patch.object(triton.JITFunction, "_do_compile", compile_once),
             mock.patch.object(Autotuner, "run", run_every_config),
+            mock.patch.object(CUDABackend, "make_ttir", first_stage),
         ):
             call(half, target == "sm_90")
-        found = {
-            (k.name, k.metadata.shared, k.metadata.num_warps, spilled_bytes(k)) for k in kernels
-        }
-        facts[name] = sorted(found)
+        facts[name] = sorted(
+            {
+                (k.name, k.metadata.shared, k.metadata.num_warps, spilled_bytes(k))
+                for k in kernels
+                if k
+            }
+        )
     return facts
 
 
 if __name__ == "__main__":
-    calls = {"package": the_package} | (lesson_calls() if sys.argv[1].startswith("sm_") else {})
-    print(json.dumps({gpu: facts_for(gpu, calls) for gpu in sys.argv[1:]}))
+    gpus = [argument for argument in sys.argv[1:] if argument != "--all"]
+    calls = {"package": the_package} | (lesson_calls() if gpus[0].startswith("sm_") else {})
+    print(json.dumps({gpu: facts_for(gpu, calls, "--all" not in sys.argv) for gpu in gpus}))

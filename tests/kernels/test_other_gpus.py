@@ -32,6 +32,7 @@ def test_every_gpu_is_in_a_row():
 @pytest.mark.parametrize("gpus", GENERATIONS, ids=" ".join)
 def test_kernels_fit(gpus):
     environment = os.environ | {"TRITON_INTERPRET": "0", "CUDA_VISIBLE_DEVICES": ""}
+    environment["TRITON_DISABLE_LINE_INFO"] = "1"  # the same code, sooner
     command = [sys.executable, Path(__file__).with_name("compile_all.py"), *gpus]
     run = subprocess.run(command, env=environment, capture_output=True, text=True)
     assert run.returncode == 0, run.stderr[-3000:]
@@ -49,6 +50,6 @@ def test_kernels_fit(gpus):
         compiled = {kernel for kernel, *_ in calls["package"]}
         assert compiled == {k for k in KERNELS if not k.startswith(unused)}
         if target.backend == "cuda":
-            assert len(calls["03/tuning"]) >= 3 and all(
-                calls[name] for name in calls if "/" not in name
-            )
+            assert len(calls["03/tuning"]) >= 3 and calls["expert_matmul"]
+        if target.arch == 75:  # nothing is left out there, so every answer must have been seen
+            assert all(kernels for call, kernels in calls.items() if "/" not in call)
