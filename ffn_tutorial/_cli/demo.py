@@ -12,8 +12,9 @@ from .._machine.environment import (
     choose_device,
     describe_device,
     half_dtype,
-    say_if_a_gpu_is_unused,
+    print_notes_on,
 )
+from .._machine.turing import enable_turing_tensor_cores, is_turing
 from ..bench._agreement import ROUNDINGS
 from ..bench._timing import time_contenders
 from ..testing._compare import excess
@@ -104,7 +105,9 @@ def _gpu_launches(call: Callable[[], Tensor]) -> int:
 @torch.no_grad()
 def demo(model: str | None) -> bool:
     device = choose_device()
-    say_if_a_gpu_is_unused(device)
+    print_notes_on(device)
+    if is_turing():
+        enable_turing_tensor_cores()
     from .. import ffn
     from .._hooks.launches import launched_kernels
 

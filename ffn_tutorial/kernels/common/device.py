@@ -11,6 +11,7 @@ class Gpu(NamedTuple):
     arch: int  # 90 for sm_90; 0 for an AMD GPU or the interpreter
     sms: int  # streaming multiprocessors
     shared_memory: int  # the most bytes that one program may use
+    turing_mma: bool = False  # on sm_75: whether Triton has been made to use the tensor cores
 
 
 INTERPRETER = Gpu(arch=0, sms=2, shared_memory=0)
@@ -24,6 +25,12 @@ def describe_gpu(device: torch.device) -> Gpu:
         shared_memory = getattr(facts, "shared_memory_per_block_optin", 65536)  # AMD has no opt-in
         KNOWN_GPUS[device] = Gpu(arch, facts.multi_processor_count, shared_memory)
     return KNOWN_GPUS.get(device, INTERPRETER)
+
+
+def has_tensor_cores(x: torch.Tensor) -> bool:
+    """For products of `x`. A T4's take only fp16, and Triton uses them only if it is made to."""
+    gpu = describe_gpu(x.device)
+    return gpu.arch != 75 or (gpu.turing_mma and x.dtype == torch.float16)
 
 
 def has_pdl(gpu: Gpu) -> bool:

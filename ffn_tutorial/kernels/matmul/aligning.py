@@ -11,16 +11,9 @@ PITCH = 32  # elements: every row of the copy starts on a multiple of this
 
 @triton.jit(do_not_specialize=["n_rows"])
 def aligning_kernel(
-    x_ptr,
-    out_ptr,
-    n_rows,
-    n_cols,
-    stride_m,
-    stride_n,
-    pitch,
-    ROWS: tl.constexpr,
-    COLS: tl.constexpr,
-):
+    x_ptr, out_ptr, n_rows, n_cols, stride_m, stride_n, pitch,
+    ROWS: tl.constexpr, COLS: tl.constexpr,
+):  # fmt: skip
     """x is (n_rows, n_cols), and out is (n_rows, pitch). A program copies one tile."""
     across = tl.cdiv(pitch, COLS)
     rows = (tl.program_id(0) // across).to(tl.int64) * ROWS + tl.arange(0, ROWS)[:, None]

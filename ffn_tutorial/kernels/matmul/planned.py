@@ -24,7 +24,7 @@ class Operand(NamedTuple):
     """How an input lies in memory."""
 
     is_usable: bool  # by a descriptor, as it is
-    is_ragged: bool
+    starts_mid_sector: bool  # some of its rows do
     runs_along_k: bool
 
     @classmethod
@@ -33,7 +33,7 @@ class Operand(NamedTuple):
         return cls(can_describe(x), is_ragged(x), not is_transposed(x))
 
 
-ALIGNED = Operand(is_usable=True, is_ragged=False, runs_along_k=True)
+ALIGNED = Operand(is_usable=True, starts_mid_sector=False, runs_along_k=True)
 
 
 def families_for(precision: str, a: Operand, b: Operand, persists: bool) -> tuple[str, ...]:
@@ -53,13 +53,13 @@ def copies_and_plan(
     """Whether to copy a, whether to copy b, and the plan after that."""
 
     def gains(x: Operand) -> bool:
-        return not x.is_usable or x.is_ragged or (precision == "tf32" and not x.runs_along_k)
+        return not x.is_usable or x.starts_mid_sector or (precision == "tf32" and not x.runs_along_k)
 
     options = []
     for copy_a, copy_b in itertools.product({False, gains(a)}, {False, gains(b)}):
         left, right = ALIGNED if copy_a else a, ALIGNED if copy_b else b
         if families := families_for(precision, left, right, persists):
-            ragged = (left.is_ragged, right.is_ragged)
+            ragged = (left.starts_mid_sector, right.starts_mid_sector)
             time, plan = timed_plan(gpu, Product(M, N, K, families, "launch", ragged))
             row = K * (2 if precision == "half" else 4)
             time += copy_a * time_to_copy(M * row) + copy_b * time_to_copy(N * row)

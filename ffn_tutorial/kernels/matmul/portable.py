@@ -6,9 +6,9 @@ import triton
 import triton.language as tl
 from torch import Tensor
 
-from ..common.device import describe_gpu
+from ..common.device import has_tensor_cores
 from ..common.shapes import cdiv
-from ..common.tiles import choose_tile, dot, dot_precision, grouped_tile
+from ..common.tiles import dot, dot_precision, grouped_tile, tile_for_product
 
 
 @triton.jit(do_not_specialize=["M"])  # a new token count needs no new compilation
@@ -17,6 +17,7 @@ def matmul_kernel(
     stride_am, stride_ak, stride_bk, stride_bn, stride_bias, stride_rm, stride_rn,
     ACTIVATION: tl.constexpr, PRECISION: tl.constexpr, M_MULTIPLE: tl.constexpr,
     BLOCK_M: tl.constexpr, BLOCK_N: tl.constexpr, BLOCK_K: tl.constexpr, GROUP_M: tl.constexpr,
+    WIDEN: tl.constexpr = False,
 ):  # fmt: skip
     """a is (M, K), b is (K, N), bias is (N,), and c and residual are (M, N).
 
@@ -41,7 +42,7 @@ def matmul_kernel(
     for k in range(0, K, BLOCK_K):
         a = tl.load(a_ptrs, mask=in_m & (offs_k[None, :] < K - k), other=0.0)
         b = tl.load(b_ptrs, mask=in_n & (offs_k[:, None] < K - k), other=0.0)
-        acc = dot(a, b, acc, PRECISION)
+        acc = dot(a, b, acc, PRECISION, WIDEN)
         a_ptrs += BLOCK_K * stride_ak
         b_ptrs += BLOCK_K * stride_bk
 
@@ -61,7 +62,8 @@ def launch_portable_matmul(
 ) -> None:
     """All but `bias` are matrices, and `out` is contiguous."""
     (M, K), N = a.shape, b.shape[1]
-    tile = choose_tile(describe_gpu(a.device), a.element_size(), M, N, K)
+    others = (b, out) if residual is None else (b, out, residual)
+    tile = tile_for_product(a, N, others, epilogue=residual is not None or activation is not None)
     bias_stride = 0 if bias is None else bias.stride(0)
     residual_strides = (0, 0) if residual is None else residual.stride()
     m_multiple = 16 if a.stride(0) == 1 and M % 16 == 0 else 1  # only a transposed a gains by it
@@ -71,5 +73,5 @@ def launch_portable_matmul(
             *a.stride(), *b.stride(), bias_stride, *residual_strides,
             ACTIVATION=activation, PRECISION=dot_precision(a.dtype), M_MULTIPLE=m_multiple,
             BLOCK_M=tile.m, BLOCK_N=tile.n, BLOCK_K=tile.k, GROUP_M=8,
-            num_warps=tile.warps, num_stages=tile.stages,
+            WIDEN=not has_tensor_cores(a), num_warps=tile.warps, num_stages=tile.stages,
         )  # fmt: skip
