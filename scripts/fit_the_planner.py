@@ -219,7 +219,8 @@ def fit(file: Path) -> None:
         f"\nFitted to {len(plans):,} plans of {len(data['rows'])} products, timed on an {data['gpu']}.",
         f'{outcome}\n"""\n\nSHARED_COSTS = {{',
         *(f'    "{name}": {rounded(x)},' for name, x in zip(FIRST_GUESSES, shared, strict=True)),
-        "}\n# For a tile's (m, n, k): the first tile, each later one, each thousand of K, and the least",
+        "}",
+        "# For a tile's (m, n, k): the first tile, each later one, each thousand of K, and the least",
         "# that a thousand can take when no other program shares the SM to cover its waiting.",
         "TILE_COSTS = {",
     ]

@@ -2,14 +2,17 @@
 
 import copy
 import json
+import re
 
 import pytest
 import torch
+from lessons import ROOT
 
 from ffn_tutorial._cli import main
 from ffn_tutorial.bench import _command, _results, _tables
 from ffn_tutorial.bench._agreement import check_agreement, disagreement
 from ffn_tutorial.bench._contenders import OURS, Contest
+from ffn_tutorial.bench._results import Row, Timing
 from ffn_tutorial.bench._run import run_workload
 from ffn_tutorial.bench._workloads import WORKLOADS, Workload
 
@@ -44,7 +47,7 @@ def test_a_results_file_is_reported_and_written_back_whole(tmp_path, capsys):
     for expected in (
         "100.0 ±2%",
         "1.200",
-        "**missed** 1.25×",
+        "+11%",
         "Liger (not installed)",
         "300.0 (2)",
     ):
@@ -139,12 +142,43 @@ def test_every_recorded_row_is_still_a_workload():
     assert {key for key in _results.recorded() if not key.startswith("lesson/")} <= set(WORKLOADS)
 
 
-def test_every_row_is_recorded_with_the_peers_that_its_targets_name():
+def test_every_row_is_recorded_with_a_ratio():
     recorded = _results.recorded()
-    for key in WORKLOADS.keys() & recorded.keys():
-        assert len(_tables.target_results(recorded[key])) == len(WORKLOADS[key].targets), key
+    assert all(recorded[key].ratio() for key in WORKLOADS.keys() & recorded.keys())
     if note := _tables.not_recorded(WORKLOADS, recorded):
         pytest.skip(note.strip())
+
+
+def test_the_random_sweep_is_wide_and_was_not_fitted():
+    def sizes(kind):
+        titles = [w.title for key, w in WORKLOADS.items() if key.startswith(f"random/{kind}/")]
+        return [tuple(map(int, re.findall(r"\d+", title))) for title in titles]
+
+    assert len(sizes("aligned")) == len(sizes("ffn")) == 60
+    M, N, K = zip(*sizes("aligned"), strict=True)
+    assert min(M) == 1 and 4096 < max(M) <= 8192
+    assert 256 <= min(N + K) < 300 and 30000 < max(N + K) <= 32768
+    assert all(size % 8 == 0 for size in N + K) and all(
+        n % 2 == k % 2 == 1 for _, n, k in sizes("odd")
+    )
+    fitted = json.loads((ROOT / "scripts/planner_times.json").read_text())["rows"]
+    swept = {shape for kind in ("aligned", "odd", "fp32", "tf32") for shape in sizes(kind)}
+    assert not swept & {tuple(product[:3]) for product, _ in fitted}
+
+
+def test_the_random_sweeps_table_has_its_mean_and_its_worst_point():
+    def row(number, ours):
+        timings = {OURS: Timing(ours, ours, ours, role="ours"), "eager": Timing(8, 8, 8)}
+        return Row(f"random/odd/{number}", f"shape {number}", "bf16", True, timings, hardware)
+
+    hardware = _results.Hardware("Test GPU", "2026-01-01", {})
+    *_, line = _tables.random_sweep([row(0, 4), row(1, 16), row(2, 8)]).splitlines()
+    assert [cell.strip() for cell in line.split("|")[2:6]] == [
+        "3",
+        "1.00",
+        "0.50",
+        "0.50 at shape 1",
+    ]
 
 
 @pytest.mark.interpreter

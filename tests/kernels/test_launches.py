@@ -16,7 +16,8 @@ from support import ffn_inputs
 import ffn_tutorial as ft
 
 SHORTCUTS = {
-    "hopper_norm_kernel", "hopper_gated_kernel", "hopper_matmul_kernel", "split_matmul_kernel",
+    "hopper_norm_kernel", "hopper_gated_kernel", "hopper_matmul_kernel", "swapped_matmul_kernel",
+    "add_parts_kernel", "swapped_gated_kernel",
     "one_token_gated_kernel", "one_token_down_kernel", "rmsnorm_kernel", "replay",
 }  # fmt: skip
 

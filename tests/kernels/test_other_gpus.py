@@ -45,7 +45,7 @@ def test_kernels_fit(gpus):
                 assert warps * target.warp_size <= 1024, (gpu, call, kernel)
                 assert spilled <= FEW_WORDS, (gpu, call, kernel)
 
-        hopper = ("hopper", "split_matmul")
+        hopper = ("hopper", "swapped", "add_parts", "aligning")
         unused = {"sm_90": (), "gfx942": (*hopper, "one_token")}.get(gpu, hopper)
         compiled = {kernel for kernel, *_ in calls["package"]}
         assert compiled == {k for k in KERNELS if not k.startswith(unused)}

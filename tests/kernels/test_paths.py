@@ -29,7 +29,9 @@ def test_a_strided_input_keeps_the_hopper_products(as_gpu):
     as_gpu(90, sms=2)
     inputs = ffn_inputs((70, 72), 136, HALF, layout="padded")
     kernels = check_op("ffn", *inputs, terms=210, roundings=4)
-    assert kernels[::2] == ["rmsnorm_kernel", HOPPER_FFN[2]] and kernels[1].endswith("_gated_kernel")
+    assert kernels[::2] == ["rmsnorm_kernel", HOPPER_FFN[2]] and kernels[1].endswith(
+        "_gated_kernel"
+    )
 
 
 @pytest.mark.parametrize(("shape", "inner"), [((1, 64), 64), ((2, 3, 64), 4096), ((70, 64), 256)])

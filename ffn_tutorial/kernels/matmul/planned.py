@@ -53,7 +53,9 @@ def copies_and_plan(
     """Whether to copy a, whether to copy b, and the plan after that."""
 
     def gains(x: Operand) -> bool:
-        return not x.is_usable or x.starts_mid_sector or (precision == "tf32" and not x.runs_along_k)
+        return (
+            not x.is_usable or x.starts_mid_sector or (precision == "tf32" and not x.runs_along_k)
+        )
 
     options = []
     for copy_a, copy_b in itertools.product({False, gains(a)}, {False, gains(b)}):
