@@ -1,6 +1,7 @@
 """Timing one workload: every contender is checked, then all are timed together."""
 
 import gc
+from typing import Any
 
 import torch
 
@@ -9,8 +10,22 @@ from ._agreement import disagreement
 from ._contenders import OURS
 from ._peers import AUTOTUNE, EAGER
 from ._results import Row, dtype_name
-from ._timing import ROUNDS, time_contenders
+from ._timing import ROUNDS, Call, time_contenders
 from ._workloads import SWEEPS, Workload
+
+
+def _with_fp32_sums(call: Call) -> Any:
+    """Left alone, cuBLAS may add up the parts of a long K in half precision."""
+    options = torch.backends.cuda.matmul
+    names = [f"allow_{half}_reduced_precision_reduction" for half in ("bf16", "fp16")]
+    before = {name: getattr(options, name) for name in names}
+    try:
+        for name in names:
+            setattr(options, name, False)
+        return call()
+    finally:
+        for name in names:
+            setattr(options, name, before[name])
 
 
 @torch.no_grad()
@@ -20,14 +35,15 @@ def run_workload(workload: Workload, quick: bool) -> Row:
     torch.compiler.reset()
     torch.manual_seed(0)
     contest = workload.build(dtype)
-    expected = contest.calls[EAGER]()
+    expected = _with_fp32_sums(contest.calls[EAGER])
 
     calls, missing = {}, {}
     for name, call in contest.calls.items():
         if name == AUTOTUNE and (quick or in_sweep):
             continue
         try:
-            if (over := disagreement(call(), expected, dtype, contest.depth)) > 1:
+            over = disagreement(call(), expected, dtype, contest.depth)
+            if over > 1 and name != EAGER:  # eager is timed as people run it
                 raise ArithmeticError(f"{over:.2g} times the tolerance against eager PyTorch")
             calls[name] = call
         except Exception as failure:  # a peer's failure is a finding; ours is a bug

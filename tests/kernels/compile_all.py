@@ -3,7 +3,8 @@
 Usage: python compile_all.py [--all] GPU...    a key of TARGETS, or sm_75+mma for a T4's tensor cores
 
 A launch that is the same on two of them is compiled once. A lesson's kernel that is far from needing
-all of its registers is compiled only for the T4, unless --all is given.
+all of its registers is compiled only for the T4, and a small tile of sm_90's only if it is chosen,
+unless --all is given.
 """
 
 import contextlib
@@ -13,12 +14,13 @@ import re
 import subprocess
 import sys
 import tempfile
-from functools import cache
+from functools import cache, partial
 from unittest import mock
 
 import torch
 import triton
 from compile_lessons import lesson_calls
+from compile_plans import every_plan
 from triton.backends.nvidia.compiler import CUDABackend
 from triton.runtime.autotuner import Autotuner
 
@@ -126,13 +128,20 @@ def spilled_bytes(kernel):
     return int(stack) and registers_and_spills(kernel.asm["ptx"])[1]
 
 
+def races(kernel):
+    """Whether a product that reads registers may still be running when they are loaded again."""
+    ptx = kernel.asm.get("ptx", "")
+    reads_registers = re.search(r"wgmma.mma_async\S+ \{[^}]*\}, \{", ptx)
+    return bool(reads_registers and re.search(r"wgmma.wait_group.sync.aligned [1-9]", ptx))
+
+
 def facts_for(gpu, calls, skips=True):
-    """For each call: its kernels' names, shared memory, warps and spills."""
+    """For each call: its kernels' names, shared memory, warps and spills, and whether they race."""
     target, _, mma = gpu.partition("+")
     use_tensor_cores(bool(mma))
     half, facts = torch.float16 if target == "sm_75" else torch.bfloat16, {}
     for name, call in calls.items():
-        may_skip = skips and name != "package" and target != "sm_75"
+        may_skip = skips and name not in ("package", "plans") and target != "sm_75"
         first_stage = staticmethod(stop_if_light if may_skip else MAKE_TTIR)
         with (
             standing_in_for(target),
@@ -144,7 +153,7 @@ def facts_for(gpu, calls, skips=True):
             call(half, target == "sm_90")
         facts[name] = sorted(
             {
-                (k.name, k.metadata.shared, k.metadata.num_warps, spilled_bytes(k))
+                (k.name, k.metadata.shared, k.metadata.num_warps, spilled_bytes(k), races(k))
                 for k in kernels
                 if k
             }
@@ -155,4 +164,6 @@ def facts_for(gpu, calls, skips=True):
 if __name__ == "__main__":
     gpus = [argument for argument in sys.argv[1:] if argument != "--all"]
     calls = {"package": the_package} | (lesson_calls() if gpus[0].startswith("sm_") else {})
+    if gpus == ["sm_90"]:
+        calls["plans"] = partial(every_plan, everything="--all" in sys.argv)
     print(json.dumps({gpu: facts_for(gpu, calls, "--all" not in sys.argv) for gpu in gpus}))

@@ -40,14 +40,15 @@ def test_kernels_fit(gpus):
     for gpu in gpus:
         calls, target = found[gpu], TARGETS[gpu.removesuffix("+mma")]
         for call, kernels in calls.items():
-            for kernel, shared_memory, warps, spilled in kernels:
+            for kernel, shared_memory, warps, spilled, races in kernels:
                 assert shared_memory <= target.shared_memory, (gpu, call, kernel)
                 assert warps * target.warp_size <= 1024, (gpu, call, kernel)
                 assert spilled <= FEW_WORDS, (gpu, call, kernel)
+                assert not (races and call in ("package", "plans")), (gpu, call, kernel)
 
         hopper = ("hopper", "swapped", "add_parts", "aligning")
         unused = {"sm_90": (), "gfx942": (*hopper, "one_token")}.get(gpu, hopper)
-        compiled = {kernel for kernel, *_ in calls["package"]}
+        compiled = {kernel for kernel, *_ in calls["package"] + calls.get("plans", [])}
         assert compiled == {k for k in KERNELS if not k.startswith(unused)}
         if target.backend == "cuda":
             assert len(calls["03/tuning"]) >= 3 and calls["expert_matmul"]

@@ -57,7 +57,7 @@ def launch_hopper_steps(
     h, hidden = new_intermediates(w, out)
     launch_portable_rmsnorm(x, w.norm, eps, h)
     gpu = describe_gpu(x.device)
-    plan = best_plan(gpu, gated_product(len(x), w.gate, keep is not None))
+    plan = best_plan(gpu, gated_product(len(x), w.gate, activation, keep is not None))
     launch_hopper_gated(h, w.gate, w.up, activation, hidden, keep, plan)
     if can_describe(w.down) and can_persist(x, out):
         plan = best_plan(gpu, Product(len(x), x.shape[1], hidden.shape[1], ("persistent",)))
@@ -104,7 +104,7 @@ def three_launches(
         num_warps=warps, launch_pdl=has_pdl(gpu),
     )  # fmt: skip
     keep = None if gate is None or up is None else (gate, up)
-    plan = best_plan(gpu, gated_product(M, w_gate, keep is not None))
+    plan = best_plan(gpu, gated_product(M, w_gate, activation, keep is not None))
     launch_hopper_gated(h, w_gate, w_up, activation, hidden, keep, plan)
     plan = best_plan(gpu, down_product(M, width, hidden.shape[1], max(w_down.stride())))
     if plan.family == "persistent":

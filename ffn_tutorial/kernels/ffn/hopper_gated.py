@@ -13,6 +13,7 @@ import triton.language as tl
 from torch import Tensor
 from triton.language.extra.cuda import gdc_launch_dependents, gdc_wait
 
+from ..common.activations import gelu
 from ..common.device import describe_gpu
 from ..common.tiles import dot, grouped_tile
 from ..tuning.launch_cache import relaunch
@@ -122,10 +123,12 @@ def share_a_descriptor(w_gate: Tensor, w_up: Tensor) -> bool:
     return is_a_stride and w_gate.stride() == w_up.stride() and can_describe(w_gate)
 
 
-def gated_product(M: int, w_gate: Tensor, trains: bool) -> Product:
+def gated_product(M: int, w_gate: Tensor, activation: Any, trains: bool) -> Product:
     (K, N), stacks = w_gate.shape, is_transposed(w_gate)
     families = ("persistent",) if trains else ("persistent", "swapped gated")
-    widest = 128 if w_gate.dtype == torch.float16 and not stacks else 256  # two fp32 tiles must fit
+    # Beside a wide tile that waits, there are no registers for fp32, for more stores, or for erf.
+    is_crowded = w_gate.dtype == torch.float16 or trains or activation is gelu
+    widest = 128 if is_crowded and not stacks else 256
     ragged = (K % 16 != 0, max(w_gate.stride()) % 16 != 0)
     return Product(
         M, 2 * N, K, families, "", ragged, "side by side" if stacks else "in turn", widest

@@ -48,9 +48,12 @@ def families_for(precision: str, a: Operand, b: Operand, persists: bool) -> tupl
 
 @functools.lru_cache(maxsize=4096)
 def copies_and_plan(
-    gpu: Gpu, M: int, N: int, K: int, precision: str, a: Operand, b: Operand, persists: bool
+    gpu: Gpu, M: int, N: int, K: int, precision: str, a: Operand, b: Operand, widest: int
 ) -> tuple[bool, bool, Plan]:
-    """Whether to copy a, whether to copy b, and the plan after that."""
+    """Whether to copy a, whether to copy b, and the plan after that.
+
+    widest: of a persistent tile, or 0 if the epilogue allows none.
+    """
 
     def gains(x: Operand) -> bool:
         return (
@@ -60,9 +63,10 @@ def copies_and_plan(
     options = []
     for copy_a, copy_b in itertools.product({False, gains(a)}, {False, gains(b)}):
         left, right = ALIGNED if copy_a else a, ALIGNED if copy_b else b
-        if families := families_for(precision, left, right, persists):
+        if families := families_for(precision, left, right, widest > 0):
             ragged = (left.starts_mid_sector, right.starts_mid_sector)
-            time, plan = timed_plan(gpu, Product(M, N, K, families, "launch", ragged))
+            product = Product(M, N, K, families, "launch", ragged, widest=widest)
+            time, plan = timed_plan(gpu, product)
             row = K * (2 if precision == "half" else 4)
             time += copy_a * time_to_copy(M * row) + copy_b * time_to_copy(N * row)
             options.append((time, copy_a, copy_b, plan))
@@ -98,6 +102,8 @@ def launch_planned_matmul(
     gpu, left, right = describe_gpu(a.device), Operand.of(a), Operand.of(b.T)
     precision = "half" if a.element_size() == 2 else dot_precision(a.dtype).replace("ieee", "fp32")
     persists = precision == "half" and can_persist(residual, out)
+    # With both an activation and a residual, the widest tile would spill.
+    widest = persists * (256 if activation is None or residual is None else 128)
 
     has_unit_stride = min(b.stride()) == 1 and max(b.stride()) < MOST_INDEX
     if precision == "half" and M <= 16 and not right.is_usable and has_unit_stride:
@@ -108,7 +114,7 @@ def launch_planned_matmul(
             unaligned_plan(gpu, N, K, right.runs_along_k),
         )
     else:
-        copy_a, copy_b, plan = copies_and_plan(gpu, M, N, K, precision, left, right, persists)
+        copy_a, copy_b, plan = copies_and_plan(gpu, M, N, K, precision, left, right, widest)
     has_busy_epilogue = activation is not None and K <= 1024
     if persists and has_busy_epilogue and cdiv(M, 128) * cdiv(N, 128) >= 4 * gpu.sms and M > 16:
         plan = persistent_plan(PAIRED_TILE, 2 * gpu.sms, M, N)
