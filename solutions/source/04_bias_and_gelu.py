@@ -424,7 +424,7 @@ ft.course.measure(
 #
 # ## The package's version
 #
-# `ft.matmul(a, b, bias, activation, residual)` covers every combination in one launch. Read the
+# `ft.matmul(a, b, bias, activation, residual)` covers every combination in one kernel. Read the
 # last few lines of its portable kernel:
 #
 # - `if bias_ptr is not None` is decided when the kernel is compiled. Pass `None`, and you get a
