@@ -7,6 +7,7 @@ scripts/planner_times.json holds the times behind today's constants. After addin
 that first: it gives the tile a guess, with which `measure` leaves out only hopeless plans.
 """
 
+import functools
 import json
 import math
 import multiprocessing
@@ -27,7 +28,7 @@ from ffn_tutorial.kernels.ffn.hopper_gated import launch_hopper_gated
 from ffn_tutorial.kernels.matmul.hopper import launch_hopper_matmul
 from ffn_tutorial.kernels.matmul.swapped import COUNTS, launch_swapped_matmul, new_workspace
 from ffn_tutorial.kernels.tuning import fitted
-from ffn_tutorial.kernels.tuning.cost_model import Work, estimate, work_of
+from ffn_tutorial.kernels.tuning.cost_model import Work, best_plan, estimate, time_of, work_of
 from ffn_tutorial.kernels.tuning.plans import HOPPER_TILES, Plan, Product, pdl_pays, possible_plans
 
 GPU = Gpu(90, 132, 232448)
@@ -35,7 +36,8 @@ TILES = [(family, tile[:3]) for family, tiles in HOPPER_TILES.items() for tile i
 Case = tuple[Product, bool]  # and whether b is stored as nn.Linear's
 FIRST_GUESSES = {
     "feed": 10, "ragged feed": 5, "zero fill": 40, "cache": 0.1, "ragged cache": 0.05, "read": 0.24,
-    "write": 0.2, "tail": 1, "second launch": 2, "partial": 0.2, "counting": 1.5, "last program": 10,
+    "later read": 0.24, "idle": 0.1, "write": 0.2, "tail": 1, "second launch": 2, "partial": 0.2,
+    "counting": 1.5, "last program": 10,
 }  # fmt: skip
 
 
@@ -66,13 +68,20 @@ def cases() -> Iterator[Case]:
             if most_work > M * N * K:
                 count -= 1
                 yield Product(M, N, K, families, split, ragged, gated), as_linear
+    for _ in range(90):  # both products of a block, in a model's proportions
+        M, width = draw(2, 1000), draw(512, 8192, 64)
+        inner = draw(5 * width // 2, min(11 * width // 2, 30000), 64)
+        yield gate_before(down := Product(M, width, inner, ("persistent", "swapped"), "last")), True
+        yield down, True
+
+
+def gate_before(down: Product) -> Product:
+    families = ("persistent", "swapped gated")
+    return Product(down.M, 2 * down.K, down.N, families, gated="side by side")
 
 
 def promising_plans(product: Product) -> list[Plan]:
-    def guess(plan: Plan) -> float:
-        costs = fitted.TILE_COSTS[plan.family][plan.tile[:3]]
-        return estimate(work_of(product, plan), costs, fitted.SHARED_COSTS)
-
+    guess = functools.partial(time_of, GPU, product)
     plans = sorted(possible_plans(GPU, product), key=guess)
     return [plan for plan in plans[:28] if guess(plan) < 2 * guess(plans[0])]
 
@@ -89,12 +98,13 @@ def launcher(product: Product, plan: Plan, a: Tensor, b: Tensor, out: Tensor) ->
     if product.gated:
         weights, silu = b.chunk(2, dim=1), activation_function("silu")
         return [tuple, lambda: launch_hopper_gated(a, *weights, silu, out, None, plan)]
+    residual = torch.zeros_like(out) if product.split == "last" else None
     if plan.family == "persistent":
-        return [tuple, lambda: launch_hopper_matmul(a, b, None, None, None, out, plan)]
+        return [tuple, lambda: launch_hopper_matmul(a, b, None, None, residual, out, plan)]
     counted = new_workspace(out, plan.parts) if product.split == "last" and plan.parts > 1 else None
     return [
         tuple if counted is None else counted[: COUNTS.value].zero_,
-        lambda: launch_swapped_matmul(a, b, None, None, None, out, plan, counted),
+        lambda: launch_swapped_matmul(a, b, None, None, residual, out, plan, counted),
     ]
 
 
@@ -118,17 +128,42 @@ def compile_all(everything: list[Case]) -> None:
         pool.map(compile_one, jobs.values(), chunksize=1)
 
 
-def time_once(before: Any, launch: Any, flush: Tensor) -> float:
+def time_once(before: Any, launches: list[Any], flush: Tensor) -> float:
     """In µs, with a cold cache. The flushes last long enough for Python to get ahead."""
     events = [[torch.cuda.Event(enable_timing=True) for _ in range(2)] for _ in range(3)]
     for start, end in events:
         before()
-        flush.zero_()
+        for _ in launches:
+            flush.zero_()
         start.record()
-        launch()
+        for launch in launches:
+            launch()
         end.record()
     torch.cuda.synchronize()
-    return round(1000 * min(start.elapsed_time(end) for start, end in events), 1)
+    return 1000 * min(start.elapsed_time(end) for start, end in events)
+
+
+def time_plans(product: Product, as_linear: bool, flush: Tensor) -> Iterator[list[Any]]:
+    """A down product is timed as `ffn` launches it, straight after the product that feeds it."""
+    a, b, out = inputs(product, as_linear, torch.randn)
+    lead, lead_time = [], 0.0
+    if product.split == "last":
+        gate = gate_before(product)
+        h, weights, _ = inputs(gate, True, torch.randn)
+        lead = [launcher(gate, best_plan(GPU, gate), h, weights, a)[1]]
+        lead[0]()
+        lead_time = time_once(tuple, lead, flush) - time_once(tuple, [flush[:1].zero_], flush)
+    right = a.float() @ b.float()
+    if product.gated:
+        right = torch.nn.functional.silu(right.chunk(2, 1)[0]) * right.chunk(2, 1)[1]
+    for plan in promising_plans(product):
+        before, launch = launcher(product, plan, a, b, out)
+        out.zero_(), before(), launch()
+        time = time_once(before, [*lead, launch], flush) - lead_time
+        if (out - right).norm() < 0.01 * right.norm():
+            yield [TILES.index((plan.family, plan.tile[:3])), *plan[2:], round(time, 1)]
+        else:
+            print(f"WRONG, and left out: {product}, {plan}")
 
 
 def measure(file: Path) -> None:
@@ -136,22 +171,10 @@ def measure(file: Path) -> None:
     with file.open("x") as output:
         compile_all(everything)
         flush = torch.empty(2**28, dtype=torch.int32, device="cuda")
-        rows = []
-        for product, as_linear in everything:
-            a, b, out = tensors = inputs(product, as_linear, torch.randn)
-            right = a.float() @ b.float()
-            if product.gated:
-                right = torch.nn.functional.silu(right.chunk(2, 1)[0]) * right.chunk(2, 1)[1]
-            timed = []
-            for plan in promising_plans(product):
-                before, launch = launcher(product, plan, *tensors)
-                out.zero_(), before(), launch()
-                time = time_once(before, launch, flush)
-                if not (out - right).norm() < 0.01 * right.norm():
-                    print(f"WRONG, and left out: {product}, {plan}")
-                    continue
-                timed.append([TILES.index((plan.family, plan.tile[:3])), *plan[2:], time])
-            rows.append(json.dumps([product, timed], separators=(",", ":")))
+        rows = [
+            json.dumps([case[0], list(time_plans(*case, flush))], separators=(",", ":"))
+            for case in everything
+        ]
         head = json.dumps({"gpu": torch.cuda.get_device_name(), "tiles": TILES})[:-1]
         output.write(f'{head}, "rows": [\n' + ",\n".join(rows) + "\n]}\n")
 
@@ -163,7 +186,7 @@ def read(data: dict[str, Any]) -> Iterator[tuple[int, int, Work, float]]:
             family, sizes = data["tiles"][index]
             if (key := (family, tuple(sizes))) in TILES:
                 plan = Plan(family, Tile(*sizes, 0, 0), *rest)
-                yield number, TILES.index(key), work_of(Product(*product), plan), time
+                yield number, TILES.index(key), work_of(Product(*product), plan, GPU.sms), time
 
 
 def first_guess(family: str, m: int, n: int) -> list[float]:

@@ -46,6 +46,7 @@ HOPPER_TILES = {
         Tile(16, 64, 64, warps=4, stages=5),
         Tile(32, 64, 64, warps=4, stages=4),
         Tile(64, 128, 32, warps=8, stages=4),
+        Tile(128, 64, 32, warps=4, stages=3),
         Tile(128, 128, 32, warps=8, stages=5),
         Tile(256, 128, 32, warps=8, stages=4),
     ),
@@ -119,7 +120,8 @@ def possible_plans(gpu: Gpu, product: Product) -> Iterator[Plan]:
     for family in product.families:
         for tile in HOPPER_TILES[family]:
             if family == "persistent":
-                if narrowest <= tile.n <= product.widest:
+                # TMA is slow over rows that are not there, so a few tokens take the lowest tiles.
+                if narrowest <= tile.n <= product.widest and (M > 16 or tile.m == 16):
                     yield persistent_plan(tile, gpu.sms, M, N)
             elif tile.m <= max(2 * M, 16):
                 yield from swapped_plans(family, tile, gpu.sms, product)
