@@ -1,6 +1,6 @@
 """Measure the plans of many random products on an sm_90 GPU, and fit the cost model to them.
 
-Usage: python scripts/fit_the_planner.py measure TIMES.json    on the GPU: about two minutes
+Usage: python scripts/fit_the_planner.py measure TIMES.json    on the GPU: about a minute on 16 cores
        python scripts/fit_the_planner.py fit TIMES.json        anywhere: rewrites tuning/fitted.py
 
 scripts/planner_times.json holds the times behind today's constants. After adding a tile, run `fit` on
@@ -36,7 +36,7 @@ TILES = [(family, tile[:3]) for family, tiles in HOPPER_TILES.items() for tile i
 Case = tuple[Product, bool]  # and whether b is stored as nn.Linear's
 FIRST_GUESSES = {
     "feed": 10, "ragged feed": 5, "zero fill": 40, "cache": 0.1, "ragged cache": 0.05, "read": 0.24,
-    "later read": 0.24, "idle": 0.1, "write": 0.2, "tail": 1, "second launch": 2, "partial": 0.2,
+    "later read": 0.24, "write": 0.2, "tail": 1, "second launch": 2, "partial": 0.2,
     "counting": 1.5, "last program": 10,
 }  # fmt: skip
 
@@ -81,7 +81,7 @@ def gate_before(down: Product) -> Product:
 
 
 def promising_plans(product: Product) -> list[Plan]:
-    guess = functools.partial(time_of, GPU, product)
+    guess = functools.partial(time_of, product)
     plans = sorted(possible_plans(GPU, product), key=guess)
     return [plan for plan in plans[:28] if guess(plan) < 2 * guess(plans[0])]
 
@@ -186,7 +186,7 @@ def read(data: dict[str, Any]) -> Iterator[tuple[int, int, Work, float]]:
             family, sizes = data["tiles"][index]
             if (key := (family, tuple(sizes))) in TILES:
                 plan = Plan(family, Tile(*sizes, 0, 0), *rest)
-                yield number, TILES.index(key), work_of(Product(*product), plan, GPU.sms), time
+                yield number, TILES.index(key), work_of(Product(*product), plan), time
 
 
 def first_guess(family: str, m: int, n: int) -> list[float]:

@@ -75,8 +75,8 @@ def draw_ratios(rows: Sequence[Row]) -> Figure:
 def draw_sweep(series: Mapping[tuple[str, str], list[tuple[int, float]]], gpu: str) -> Figure:
     figure = new_figure(
         4.2,
-        "above the solid line we beat the fastest peer; the dashed line is 0.9. Joined, filled "
-        "markers are bf16 and hollow ones fp16.",
+        "above the line we beat the fastest peer. Joined, filled markers are bf16, and hollow "
+        "ones fp16.",
     )
     ffn, softmax = figure.subplots(1, 2, width_ratios=[3, 2])
     names = list(dict.fromkeys(name for name, _ in series))
@@ -92,7 +92,6 @@ def draw_sweep(series: Mapping[tuple[str, str], list[tuple[int, float]]], gpu: s
         (softmax, "Masked softmax", "width"),
     ):
         axes.axhline(1, color=INK, lw=1)
-        axes.axhline(0.9, color=INK, lw=1, ls="--")
         axes.set(xscale="log", xlabel=label, title=title)
     ffn.set_ylabel("fastest peer's time over ours")
     if ffn.get_legend_handles_labels()[0]:

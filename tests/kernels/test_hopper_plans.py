@@ -203,6 +203,20 @@ def test_k_is_split_only_when_tiles_are_few():
     assert parts(4096, 2048, 8192) == parts(16, 2048, 64) == 1
 
 
+@pytest.mark.parametrize("M", [1, 8, 16, 17, 31])
+def test_a_few_rows_get_no_tile_that_is_mostly_absent(M):
+    product = Product(M, 1984, 1768, ("persistent", "swapped"), "launch")
+    assert max(plan.tile.m for plan in plans.possible_plans(H100, product)) <= max(2 * M, 16)
+    gated = Product(M, 28672, 4096, ("persistent", "swapped gated"), gated="side by side")
+    assert max(plan.tile.m for plan in plans.possible_plans(H100, gated)) == (64 if M > 16 else 16)
+
+
+@pytest.mark.parametrize("widths", [(2048, 8192), (3584, 18944), (4096, 14336)], ids=str)
+def test_a_long_down_product_of_a_few_tokens_is_shared_out(widths):
+    plan = best_plan(H100, block.down_product(16, *widths, widths[1]))
+    assert plan.parts > 1 or plan.programs > H100.sms // 2
+
+
 def test_a_short_last_round_is_cut_into_half_tiles():
     largest = HOPPER_TILES["persistent"][0]
     plan = plans.persistent_plan(largest, 132, 512, 2 * 14336)

@@ -24,7 +24,6 @@ class Work(NamedTuple):
     all_k: float  # summed by all tiles together
     read: float  # from memory
     follows: float  # 1 for a down product: the one before it has left the cache with little to save
-    idle: float  # the share of SMs that get no program
     written: float
     tail: float  # 1 if half tiles follow the full ones
     second_launch: float  # 1 if it adds up the parts
@@ -33,7 +32,7 @@ class Work(NamedTuple):
     partial_tile: float  # those of one tile
 
 
-def work_of(product: Product, plan: Plan, sms: int) -> Work:
+def work_of(product: Product, plan: Plan) -> Work:
     (M, N, K), tile = product[:3], plan.tile
     size = (4 if "32" in plan.family else 2) / 1e6
     turns = 2 if product.gated == "in turn" and plan.family == "persistent" else 1
@@ -49,7 +48,6 @@ def work_of(product: Product, plan: Plan, sms: int) -> Work:
         all_k=cdiv(M, tile.m) * cdiv(N, tile.n) * K / 1e3,
         read=(M + N) * K * size,
         follows=product.split == "last",
-        idle=max(1 - plan.programs / sms, 0),
         written=M * N * size,
         tail=tail,
         second_launch=is_split and product.split == "launch",
@@ -71,23 +69,22 @@ def estimate(work: Work, tile_costs: Sequence[float], cost: Mapping[str, float])
     step = overlapped(products, feeding + work.absent * cost["zero fill"])
     one_sm = work.k * overlapped(work.rounds * step, alone) + (work.rounds - 1) * between
     cache = work.all_k * (work.loaded * cost["cache"] + work.ragged * cost["ragged cache"])
-    later_read = cost["later read"] + work.idle**2 * cost["idle"]
-    read = work.follows * later_read + (1 - work.follows) * cost["read"]
+    read = work.follows * cost["later read"] + (1 - work.follows) * cost["read"]
     memory = work.read * read + work.written * cost["write"]
     adding_up = work.second_launch * cost["second launch"] + work.partial * cost["partial"]
     adding_up += work.last_program * (cost["counting"] + work.partial_tile * cost["last program"])
     return start + overlapped(one_sm, cache, memory) + work.tail * cost["tail"] + adding_up
 
 
-def time_of(gpu: Gpu, product: Product, plan: Plan) -> float:
+def time_of(product: Product, plan: Plan) -> float:
     tile_costs = TILE_COSTS[plan.family][plan.tile[:3]]
-    return estimate(work_of(product, plan, gpu.sms), tile_costs, SHARED_COSTS)
+    return estimate(work_of(product, plan), tile_costs, SHARED_COSTS)
 
 
 @functools.lru_cache(maxsize=4096)
 def timed_plan(gpu: Gpu, product: Product) -> tuple[float, Plan]:
     """The plan that should finish first, after its estimate."""
-    return min((time_of(gpu, product, plan), plan) for plan in possible_plans(gpu, product))
+    return min((time_of(product, plan), plan) for plan in possible_plans(gpu, product))
 
 
 def best_plan(gpu: Gpu, product: Product) -> Plan:

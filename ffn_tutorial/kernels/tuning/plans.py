@@ -109,6 +109,8 @@ def swapped_plans(family: str, tile: Tile, sms: int, product: Product) -> Iterat
     splits = {1}
     if product.split and tiles <= MOST_SPLIT_TILES:
         splits |= {2, 3, sms // 2 // tiles, sms // tiles, 2 * sms // tiles}
+    if product.split == "last" and 2 * tiles <= sms and product.K >= 8192:
+        splits.remove(1)  # in a graph, a long down product on half of the SMs loses up to a tenth
     most = min(max(cdiv(product.K, tile.k) // 2, 1), 32)
     for parts in sorted({min(max(parts, 1), most) for parts in splits}):
         yield Plan(family, tile, tiles * parts, cdiv(tiles * parts, sms), parts)
@@ -117,11 +119,12 @@ def swapped_plans(family: str, tile: Tile, sms: int, product: Product) -> Iterat
 def possible_plans(gpu: Gpu, product: Product) -> Iterator[Plan]:
     M, N = product.M, product.N // 2 if product.gated == "in turn" else product.N
     narrowest = 32 if product.gated == "side by side" else 16
+    # TMA is slow over rows that are not there. Only the swapped kernel has a tile of 32.
+    highest = max(2 * M, 64 if M > 16 and "swapped" not in product.families else 16)
     for family in product.families:
         for tile in HOPPER_TILES[family]:
             if family == "persistent":
-                # TMA is slow over rows that are not there, so a few tokens take the lowest tiles.
-                if narrowest <= tile.n <= product.widest and (M > 16 or tile.m == 16):
+                if narrowest <= tile.n <= product.widest and tile.m <= highest:
                     yield persistent_plan(tile, gpu.sms, M, N)
             elif tile.m <= max(2 * M, 16):
                 yield from swapped_plans(family, tile, gpu.sms, product)
