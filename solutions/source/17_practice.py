@@ -138,7 +138,8 @@ ft.course.check("transpose_budget", transpose)
 # - `x` has shape `(M, N)`. `x.stride(1)` is 1, and `x.stride(0)` may be larger than `N`.
 # - `N` is at least 2, and may be too large for any block.
 # - `weight` and `bias` have shape `(N,)`. `eps` is a positive Python float.
-# - Compute in fp32. It must be right for a row whose mean is a thousand times its spread.
+# - Compute in fp32. It must be right for a row whose mean is a thousand times its spread, and for one
+#   with a single huge value.
 #
 # **Budget:** 1.75 × the least bytes, for 512 rows of 65,536 in fp16. That lets you read `x` twice.
 

@@ -101,6 +101,13 @@ WRONG = {
             *("/ N + eps", "/ N - mean * mean + eps"),
         ),
         ("variance-within-blocks", " + gap * gap * start * share", ""),
+        (
+            "measured-from-an-outlier",
+            *("mean, squares = 0.0, 0.0", "mean, squares, first = 0.0, 0.0, tl.load(x_ptr)"),
+            *("tl.where(cols < N, x - chunk_mean, 0.0)", "tl.where(cols < N, x - first, 0.0)"),
+            *(" + gap * gap * start * share", ""),
+            *("/ N + eps", "/ N - (mean - first) * (mean - first) + eps"),
+        ),
     ],
     "rope": [
         (
@@ -131,6 +138,13 @@ WRONG = {
         ("ignored-target-used", ", mask=is_real, other=0.0", ""),
         ("exp-overflows", "tl.maximum(largest, tl.max(logits, axis=0))", "0.0"),
         ("sum-not-rescaled", " * tl.exp(largest - new_largest)", ""),
+        (
+            "masked-lanes-give-nan",
+            *('largest = float("-inf")', 'largest = tl.full((BLOCK,), float("-inf"), tl.float32)'),
+            *("tl.max(logits, axis=0))", "logits)"),
+            *("(largest - chosen)", "(tl.max(largest) - chosen)"),
+            *("tl.sum(totals, axis=0)", "tl.sum(totals * tl.exp(largest - tl.max(largest)))"),
+        ),
     ],
     "embedding_gradient": [
         ("not-zeroed", "new_zeros", "new_empty"),
@@ -390,12 +404,12 @@ def test_a_first_attempt_is_right_and_over_budget(name, cause, tmp_path):
 
 
 OTHER_DESIGNS = {
-    # Sums of the distances from the row's first value.
+    # Sums of the distances from the mean of the row's first block.
     "layer_norm": """
 @triton.jit
 def kernel(x, weight, bias, out, N, stride, eps, BLOCK: tl.constexpr):
     x, out, lanes = x + tl.program_id(0) * stride, out + tl.program_id(0) * N, tl.arange(0, BLOCK)
-    pivot = tl.load(x).to(tl.float32)
+    pivot = tl.sum(tl.load(x + lanes, lanes < N, 0.0).to(tl.float32)) / tl.minimum(N, BLOCK)
     s, q = tl.zeros((BLOCK,), tl.float32), tl.zeros((BLOCK,), tl.float32)
     for at in range(0, N, BLOCK):
         d = tl.where(at + lanes < N, tl.load(x + at + lanes, at + lanes < N) - pivot, 0.0)

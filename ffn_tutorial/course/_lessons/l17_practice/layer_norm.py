@@ -65,6 +65,12 @@ def _within_blocks(block: int, x: Tensor, weight: Tensor, bias: Tensor, eps: flo
     return (x - x.mean(-1, keepdim=True)) * scale * weight + bias
 
 
+def _right_with_the_outlier_last(attempt: Attempt) -> bool:
+    x, weight, bias, eps = attempt.args
+    is_outlier = bool((x[:, 0].abs() > _FAR_FROM_ZERO * x[:, 1:].abs().amax(-1)).all())
+    return is_outlier and attempt.retry(x.roll(-1, -1), weight, bias, eps).is_clean
+
+
 LAYER_NORM = Exercise(
     "layer_norm",
     ("x", "weight", "bias", "eps"),
@@ -86,6 +92,12 @@ LAYER_NORM = Exercise(
             "Masked lanes add to the variance: once the mean is subtracted, they are no longer 0.",
             "`other=0.0` is right for the first sum. What do those lanes hold at the second?",
             _counts_masked_lanes,
+        ),
+        Mistake(
+            "measured-from-an-outlier",
+            "Digits are lost when a row starts with an outlier: with it at the end, all is right.",
+            "If you subtract one number from the whole row, it must be close to most of the values.",
+            _right_with_the_outlier_last,
         ),
         Mistake(
             "unbiased-variance",
