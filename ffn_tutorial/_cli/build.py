@@ -65,6 +65,8 @@ def render(source: Path, kind: str, repository: str = "") -> Notebook:
         cell.id = f"cell-{number}"
         cell.metadata = {"tags": cell.metadata["tags"]} if "tags" in cell.metadata else {}
         cell.source = _ANSWER.sub(_blank if kind == BLANK else r"\g<answer>", cell.source).rstrip()
+        if kind == SOLVED:  # an unindented marker has blank lines on both sides
+            cell.source = re.sub(r"\n{4,}", "\n\n\n", cell.source)
         if re.search(r"(BEGIN|END) SOLUTION", cell.source):
             raise ValueError(f"{source.name}, cell {number}: a SOLUTION marker has no partner")
     first_code = next(cell for cell in notebook.cells if cell.cell_type == "code")

@@ -157,7 +157,10 @@ HALF = torch.float16
 randn = partial(torch.randn, device=DEVICE, dtype=HALF)
 
 
-def race(key: str, title: str, slow: Callable, fast: Callable, make: Callable, least: int) -> None:
+def race(
+    key: str, title: str, slow: Callable, fast: Callable, make: Callable, least: int,
+    dtype: torch.dtype = HALF,
+) -> None:  # fmt: skip
     """Time the two on `make()`. `least` is the fewest bytes that either could move."""
 
     def contenders(_: torch.dtype) -> dict:
@@ -170,7 +173,7 @@ def race(key: str, title: str, slow: Callable, fast: Callable, make: Callable, l
 
     needs = {f"your {fast.__name__}": fast.__name__}
     ft.course.measure(
-        key, contenders, title=title, needs=needs, limits=["a copy"], bytes_moved=least, dtype=HALF
+        key, contenders, title=title, needs=needs, limits=["a copy"], bytes_moved=least, dtype=dtype
     )
 
 
@@ -337,6 +340,7 @@ ft.course.check("fast_negative", fast_negative)
 race(
     "12/negative", "The negative of an (8192, 8001) image", slow_negative, fast_negative,
     lambda: ((30 * randn(8192, 8001).abs()).to(torch.uint8),), least=2 * 8192 * 8001,
+    dtype=torch.uint8,
 )  # fmt: skip
 
 # %% [markdown]

@@ -11,6 +11,7 @@ from matplotlib.figure import Figure
 
 import ffn_tutorial as ft
 from ffn_tutorial.bench._results import recorded
+from ffn_tutorial.course._card import card_of
 from ffn_tutorial.course._lessons import exercises_by_lesson, find_exercise
 from ffn_tutorial.testing._checker.spec import Budget
 from ffn_tutorial.testing._cost import verdict
@@ -51,6 +52,15 @@ def test_one_program_passes_and_is_told(capsys, device):
 def test_the_learners_line_stays_text():
     page = ft.course.check("matvec", matvec(4096, warps=32))._card.html
     assert "too little for 1024 threads" in page and "&lt;b&gt;$x$" in page and "<b>$" not in page
+
+
+def test_only_a_figure_that_misses_its_budget_is_marked():
+    def with_budget():
+        return find_exercise("matvec").with_budget(Budget())
+
+    answers = (verdict.assess(with_budget, matvec(n), 60) for n in (1, 4096))
+    slow, fast = (card_of(answer).html for answer in answers)
+    assert re.findall(r">([^<]*) ✗<", slow) == ["1"] and "Budget" in fast and "✗" not in fast
 
 
 @triton.jit

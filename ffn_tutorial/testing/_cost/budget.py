@@ -8,6 +8,7 @@ from . import advice
 from .figures import Figures
 
 GPU = "sm_90"  # every budget is counted for it, whatever the machine has
+TOO_MANY_BYTES, NO_TMA = "too-many-bytes", "no-tma"
 _TRAFFIC = (
     advice.READ_TWICE,
     advice.REREAD,
@@ -40,10 +41,10 @@ def misses(figures: Figures, budget: Budget) -> Iterator[Miss]:
     ):
         yield Miss(advice.BY_TORCH, "PyTorch copies a large argument", (advice.BY_TORCH,))
     if count and count.traffic > budget.traffic:
-        yield Miss("too-many-bytes", "it moves too many bytes", _TRAFFIC)
+        yield Miss(TOO_MANY_BYTES, "it moves too many bytes", _TRAFFIC)
     if any(width < budget.load_bytes for width, *_ in figures.main_loads()):
         yield Miss(advice.NARROW, "its loads are too narrow", (advice.NARROW,))
     if any(found.kind == advice.NO_TENSOR_CORES for found in advice.all_advice(figures)):
         yield Miss(advice.NO_TENSOR_CORES, "it uses no tensor cores", (advice.NO_TENSOR_CORES,))
     if budget.needs_tma and figures.main_loads() and not figures.loads_whole_tiles:
-        yield Miss("no-tma", "its loads do not go through tensor descriptors", ())
+        yield Miss(NO_TMA, "its loads do not go through tensor descriptors", ())

@@ -2,24 +2,26 @@
 
 import html
 import re
-from collections.abc import Sequence
+from collections.abc import Sequence, Set
 from typing import NamedTuple
 
 from .._checker.report import Card
 from .._checker.spec import Budget, Workload
-from .advice import Advice, all_advice, best_advice
-from .budget import misses
+from .advice import FEW_PROGRAMS, NARROW, SPILLS, UNCOALESCED, Advice, all_advice, best_advice
+from .budget import NO_TMA, TOO_MANY_BYTES, misses
 from .figures import Figures
 from .units import in_bytes
 
 _UNKNOWN = "?"
-_CELL = "padding:0.1em 1.2em 0.1em 0;text-align:left;vertical-align:top"
+_CELL = "padding:0.1em 1.2em 0.1em 0;text-align:left;vertical-align:top;white-space:nowrap"
+_MISSED = "font-weight:bold;color:#D55E00"
 
 
 class Column(NamedTuple):
     label: str
     value: str
     limit: str = ""
+    causes: tuple[str, ...] = ()  # of the misses that are about it
 
 
 def _programs(figures: Figures) -> str:
@@ -55,12 +57,12 @@ def _columns(figures: Figures, budget: Budget) -> list[Column]:
         moved = f"{in_bytes(count.far_bytes)}, {count.traffic:.2f} × the least"
         coalescing = f"{count.far_coalescing:.0%}"
     return [
-        Column("Programs", _programs(figures), f"≥ {budget.programs}"),
-        Column("Bytes moved", moved, f"≤ {budget.traffic:g} ×"),
-        Column("Coalescing", coalescing, f"≥ {budget.coalescing:.0%}"),
-        Column("Load width", _load_width(figures), least_width),
+        Column("Programs", _programs(figures), f"≥ {budget.programs}", (FEW_PROGRAMS,)),
+        Column("Bytes moved", moved, f"≤ {budget.traffic:g} ×", (TOO_MANY_BYTES,)),
+        Column("Coalescing", coalescing, f"≥ {budget.coalescing:.0%}", (UNCOALESCED,)),
+        Column("Load width", _load_width(figures), least_width, (NARROW, NO_TMA)),
         Column("Registers", worst("registers")),
-        Column("Spills", worst("spilled_bytes"), f"≤ {in_bytes(budget.spilled_bytes)}"),
+        Column("Spills", worst("spilled_bytes"), f"≤ {in_bytes(budget.spilled_bytes)}", (SPILLS,)),
         Column("Shared memory", worst("shared_memory")),
     ]
 
@@ -98,6 +100,24 @@ def _as_html(label: str, text: str) -> str:
     return re.sub(r"`(\w+)`", r"<code>\1</code>", text)
 
 
+def _table(columns: Sequence[Column], missed: Set[str] | None) -> str:
+    """missed: the causes for which it is over budget, or None if it has no budget."""
+
+    def cell(text: str, tag: str = "td", style: str = "") -> str:
+        return f'<{tag} style="{_CELL};{style}">{html.escape(text)}</{tag}>'
+
+    rows = [[cell(column.label, "th") for column in columns], []]
+    for _, value, _, causes in columns:
+        is_over = bool(missed and missed & set(causes))
+        rows[1].append(cell(f"{value} ✗", style=_MISSED) if is_over else cell(value))
+    if missed is not None:
+        rows.append([cell(column.limit) for column in columns])
+        for row, name in zip(rows, ("", "Counted", "Budget"), strict=True):
+            row.insert(0, cell(name, "th"))
+    body = "".join(f'<tr style="background:none">{"".join(row)}</tr>' for row in rows)
+    return f'<table style="margin:0.3em 0;table-layout:auto">{body}</table>'
+
+
 def make_card(
     figures: Figures,
     inputs: str,
@@ -115,20 +135,13 @@ def make_card(
     remarks = [*timed, *_remarks(figures, _advice(figures, workload, budget))]
 
     lines = [f"{title}:"]
-    for label, value, limit in columns:
+    for label, value, limit, _ in columns:
         lines.append(f"  {label}: {value}" + f"  (budget: {limit})" * bool(budget and limit))
     lines += [f"  {label}: {text}" for label, text in remarks]
 
-    def row(tag: str, cells: Sequence[str]) -> str:
-        inner = "".join(f'<{tag} style="{_CELL}">{html.escape(cell)}</{tag}>' for cell in cells)
-        return f'<tr style="background:none">{inner}</tr>'
-
-    labels, values, limits = zip(*columns, strict=True)
-    table = row("th", labels) + row("td", values)
-    table += row("td", [limit and f"budget {limit}" for limit in limits]) * bool(budget)
     parts = [
         f'<p style="margin:0.3em 0;opacity:0.75">{html.escape(title)}</p>',
-        f'<table style="margin:0.3em 0;table-layout:auto">{table}</table>',
+        _table(columns, {miss.cause for miss in misses(figures, budget)} if budget else None),
         *(f'<p style="margin:0.3em 0"><b>{k}:</b> {_as_html(k, v)}</p>' for k, v in remarks),
     ]
     style = "border-left:4px solid #0072B2;padding:0.1em 0.8em;max-width:60em;overflow-x:auto"
