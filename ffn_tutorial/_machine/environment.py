@@ -80,6 +80,11 @@ def print_notes_on(device: torch.device) -> None:
         print(f"Note: {note}", flush=True)
 
 
+def dtype_name(dtype: torch.dtype) -> str:
+    """As in fp32 and bf16. Saved benchmark results hold these names."""
+    return str(dtype).removeprefix("torch.").replace("bfloat", "bf").replace("float", "fp")
+
+
 def half_dtype(device: torch.device) -> torch.dtype:
     """bf16 where the hardware has it. A T4 does not, and Triton's interpreter needs repairs for it."""
     if device.type == "cuda" and torch.cuda.is_bf16_supported(including_emulation=False):

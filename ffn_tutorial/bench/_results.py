@@ -71,10 +71,6 @@ class Row:
         return peer[1].median_us / ours[1].median_us if ours and peer else None
 
 
-def dtype_name(dtype: torch.dtype) -> str:
-    return str(dtype).removeprefix("torch.").replace("bfloat", "bf").replace("float", "fp")
-
-
 def save(rows: Iterable[Row], path: Path, overwrite: bool = False) -> None:
     """One row a line, each machine listed once."""
     machines: list[Hardware] = []

@@ -5,27 +5,21 @@ from typing import Any
 
 import torch
 
-from .._machine.environment import half_dtype
+from .._hooks.guard import replaced
+from .._machine.environment import dtype_name, half_dtype
 from ._agreement import disagreement
 from ._contenders import OURS
 from ._peers import AUTOTUNE, EAGER
-from ._results import Row, dtype_name
+from ._results import Row
 from ._timing import ROUNDS, Call, time_contenders
 from ._workloads import SWEEPS, Workload
 
 
 def _with_fp32_sums(call: Call) -> Any:
     """Left alone, cuBLAS may add up the parts of a long K in half precision."""
-    options = torch.backends.cuda.matmul
     names = [f"allow_{half}_reduced_precision_reduction" for half in ("bf16", "fp16")]
-    before = {name: getattr(options, name) for name in names}
-    try:
-        for name in names:
-            setattr(options, name, False)
+    with replaced((torch.backends.cuda.matmul, name, False) for name in names):
         return call()
-    finally:
-        for name in names:
-            setattr(options, name, before[name])
 
 
 @torch.no_grad()

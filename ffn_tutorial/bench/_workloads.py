@@ -8,9 +8,9 @@ from typing import Any
 
 import torch
 
+from .._machine.environment import dtype_name
 from . import _contenders as make
 from ._model import model
-from ._results import dtype_name
 
 SWEEPS = ("sweep/", "random/")  # many rows each, which are timed only when asked for
 

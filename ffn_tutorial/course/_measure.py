@@ -7,7 +7,7 @@ from typing import Any
 
 import torch
 
-from .._machine.environment import choose_device, half_dtype
+from .._machine.environment import choose_device, dtype_name, half_dtype
 from ..bench import _results
 from ..bench._agreement import check_agreement
 from ..bench._results import Row
@@ -71,7 +71,7 @@ def measure(
     for name, timing in timings.items():
         timing.role = "limit" if name in limits else "peer"
         timing.bytes_moved, timing.flops = _share(bytes_moved, name), _share(flops, name)
-    row = Row(f"lesson/{key}", title, _results.dtype_name(dtype), graph, timings)
+    row = Row(f"lesson/{key}", title, dtype_name(dtype), graph, timings)
     folder = os.environ.get(RECORD)
     if folder and row.hardware.is_imitated:
         print(f"Not saved in {folder}: a time on an imitated GPU is no recording.")

@@ -4,14 +4,13 @@ import ast
 from collections.abc import Sequence
 from typing import Any
 
-import torch
 from torch import Tensor
 
+from ..._machine.environment import dtype_name
 from .report import Finding
 from .spec import Example, Exercise
 from .trials import Trial
 
-_DTYPES = {torch.float32: "fp32", torch.float16: "fp16", torch.bfloat16: "bf16"}
 _PREAMBLE = 'torch.manual_seed(0)\ndevice = "cuda" if torch.cuda.is_available() else "cpu"'
 _ADVICE = {
     "strides": 'refuse views with an assert, or leave "strides" out of vary=',
@@ -30,9 +29,8 @@ def describe_input(exercise: Exercise, args: Sequence[Any], label: str) -> str:
     parts = []
     for name, x in zip(exercise.parameters, args, strict=False):
         if isinstance(x, Tensor):
-            dtype = _DTYPES.get(x.dtype, str(x.dtype).removeprefix("torch."))
             strides = "" if x.is_contiguous() else f" with strides {x.stride()}"
-            parts.append(f"{name}: {dtype} {tuple(x.shape)}{strides}")
+            parts.append(f"{name}: {dtype_name(x.dtype)} {tuple(x.shape)}{strides}")
         else:
             parts.append(f"{name} = {getattr(x, '__name__', None) or repr(x)[:80]}")
     return f"{label} ({'; '.join(parts)})"

@@ -8,7 +8,7 @@ from typing import NamedTuple
 from .._checker.report import Card
 from .._checker.spec import Budget, Workload
 from .advice import FEW_PROGRAMS, NARROW, SPILLS, UNCOALESCED, Advice, all_advice, best_advice
-from .budget import NO_TMA, TOO_MANY_BYTES, misses
+from .budget import NO_TMA, TOO_MANY_BYTES, Miss, misses
 from .figures import Figures
 from .units import in_bytes
 
@@ -67,9 +67,8 @@ def _columns(figures: Figures, budget: Budget) -> list[Column]:
     ]
 
 
-def _advice(figures: Figures, workload: Workload | None, budget: Budget | None) -> Advice | None:
+def _advice(figures: Figures, workload: Workload | None, miss: Miss | None) -> Advice | None:
     """What would bring it within its budget comes first."""
-    miss = next(misses(figures, budget), None) if budget else None
     fitting = (a for a in all_advice(figures) if miss and a.kind in miss.advised_by)
     if miss:
         return next(fitting, Advice(miss.cause, 1, f"{miss.clause[0].upper()}{miss.clause[1:]}."))
@@ -132,7 +131,9 @@ def make_card(
     )
     title = f"Cost, {how} for the {figures.target.label}" + f" ({inputs})" * bool(inputs)
     columns = _columns(figures, budget or Budget())
-    remarks = [*timed, *_remarks(figures, _advice(figures, workload, budget))]
+    missed = list(misses(figures, budget)) if budget else []
+    advice = _advice(figures, workload, missed[0] if missed else None)
+    remarks = [*timed, *_remarks(figures, advice)]
 
     lines = [f"{title}:"]
     for label, value, limit, _ in columns:
@@ -141,7 +142,7 @@ def make_card(
 
     parts = [
         f'<p style="margin:0.3em 0;opacity:0.75">{html.escape(title)}</p>',
-        _table(columns, {miss.cause for miss in misses(figures, budget)} if budget else None),
+        _table(columns, {miss.cause for miss in missed} if budget else None),
         *(f'<p style="margin:0.3em 0"><b>{k}:</b> {_as_html(k, v)}</p>' for k, v in remarks),
     ]
     style = "border-left:4px solid #0072B2;padding:0.1em 0.8em;max-width:60em;overflow-x:auto"

@@ -4,7 +4,7 @@ from typing import Any
 
 from torch import Tensor
 
-_SHORT_NAMES = {"float16": "fp16", "float32": "fp32", "bfloat16": "bf16"}
+from ..._machine.environment import dtype_name
 
 
 def in_bytes(size: float) -> str:
@@ -17,8 +17,7 @@ def in_bytes(size: float) -> str:
 
 def describe_tensors(names: Any, values: Any) -> str:
     def describe(name: str, x: Tensor) -> str:
-        dtype = str(x.dtype).removeprefix("torch.")
-        return f"{name}: {_SHORT_NAMES.get(dtype, dtype)} {tuple(x.shape)}"
+        return f"{name}: {dtype_name(x.dtype)} {tuple(x.shape)}"
 
     pairs = zip(names, values, strict=False)
     return ", ".join(describe(name, x) for name, x in pairs if isinstance(x, Tensor))
