@@ -1,5 +1,6 @@
 """`ft.testing.cost`: figures that can be worked out by hand, and the advice that follows."""
 
+import dis
 import functools
 
 import pytest
@@ -10,6 +11,7 @@ from triton.tools.tensor_descriptor import TensorDescriptor
 
 import ffn_tutorial as ft
 from ffn_tutorial.testing import cost
+from ffn_tutorial.testing._checker.trace import _site
 from ffn_tutorial.testing._cost.sampling import in_pairs
 
 
@@ -286,3 +288,10 @@ def test_no_kernel():
 def test_bad_input(call, error, words):
     with pytest.raises(error, match=words):
         call()
+
+
+def test_an_instruction_is_one_site_before_and_after_python_specialises_it():
+    code = half.__code__
+    starts = [op.offset for op in dis.get_instructions(code)]
+    sites = {_site(code, offset) for offset in range(0, len(code.co_code), 2)}
+    assert len(sites) == len(starts) < len(code.co_code) // 2

@@ -314,7 +314,10 @@ def current_line() -> tuple[SourceLine | None, Site | None]:
 
 
 @functools.lru_cache(maxsize=1024)
-def _site(code: CodeType, instruction: int) -> Site:
-    jumps = [op for op in dis.get_instructions(code) if "BACKWARD" in op.opname]
+def _site(code: CodeType, offset: int) -> Site:
+    operations = list(dis.get_instructions(code))
+    # Once Python has specialised an instruction, a frame may point into the cache that follows it.
+    instruction = max(op.offset for op in operations if op.offset <= offset)
+    jumps = [op for op in operations if "BACKWARD" in op.opname]
     starts = [jump.argval for jump in jumps if jump.argval <= instruction <= jump.offset]
     return Site(code.co_filename, code.co_name, instruction, max(starts, default=None))
