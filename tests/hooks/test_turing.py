@@ -69,8 +69,8 @@ def test_the_launch_cache_tells_them_apart():
 
 
 def test_a_moved_api_changes_nothing(monkeypatch):
-    monkeypatch.delattr(sys.modules["triton.runtime.jit"], "compute_cache_key")
-    with pytest.raises(ApiMoved, match="tensor cores"):
+    with monkeypatch.context() as patch, pytest.raises(ApiMoved, match="tensor cores"):
+        patch.delattr(sys.modules["triton.runtime.jit"], "compute_cache_key")
         use_tensor_cores(True)
     assert not uses_tensor_cores() and triton.knobs.runtime.add_stages_inspection_hook is None
 
