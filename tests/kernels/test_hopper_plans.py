@@ -217,6 +217,11 @@ def test_a_long_down_product_of_a_few_tokens_is_shared_out(widths):
     assert plan.parts > 1 or plan.programs > H100.sms // 2
 
 
+@pytest.mark.parametrize("M", [33, 61, 64])
+def test_a_long_down_product_of_one_tile_of_tokens_reads_its_weights_once(M):
+    assert best_plan(H100, block.down_product(M, 4096, 14336, 14336)).tile.m >= M
+
+
 def test_a_short_last_round_is_cut_into_half_tiles():
     largest = HOPPER_TILES["persistent"][0]
     plan = plans.persistent_plan(largest, 132, 512, 2 * 14336)

@@ -121,8 +121,10 @@ def possible_plans(gpu: Gpu, product: Product) -> Iterator[Plan]:
     narrowest = 32 if product.gated == "side by side" else 16
     # TMA is slow over rows that are not there. Only the swapped kernel has a tile of 32.
     highest = max(2 * M, 64 if M > 16 and "swapped" not in product.families else 16)
+    # In a graph, a long down product loses about a tenth if two tiles read each block of weights.
+    lowest = M if product.split == "last" and product.K >= 8192 and 32 < M <= 64 else 0
     for family in product.families:
-        for tile in HOPPER_TILES[family]:
+        for tile in (tile for tile in HOPPER_TILES[family] if tile.m >= lowest):
             if family == "persistent":
                 if narrowest <= tile.n <= product.widest and tile.m <= highest:
                     yield persistent_plan(tile, gpu.sms, M, N)
