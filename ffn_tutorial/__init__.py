@@ -13,6 +13,7 @@ if TYPE_CHECKING:
     from . import course, nn, reference, testing
     from ._machine.turing import enable_turing_tensor_cores
     from ._ops import (
+        attention,
         ffn,
         gelu_and_mul,
         gelu_tanh_and_mul,
@@ -26,6 +27,7 @@ if TYPE_CHECKING:
     from ._patch import patch, unpatch
 
 __all__ = [
+    "attention",
     "course",
     "enable_turing_tensor_cores",
     "ffn",

@@ -68,6 +68,18 @@ OPS = {
             "(rand(2, 40000),)",
         ),
     ),
+    "attention": Op(
+        "attention",
+        (
+            "check_attention(q, k, v, mask, lengths, scale, causal)",
+            "return run_attention(*for_inference(q, k, v, mask, lengths), scale, causal)[0]",
+        ),
+        (
+            "(rand(2, 4, 5, 16), rand(2, 2, 9, 16), rand(2, 2, 9, 16))",
+            "(rand(1, 2, 150, 64), rand(1, 1, 70, 64), rand(1, 1, 70, 64), rand(70) > 0)",
+            "(rand(1, 3, 1, 20), rand(1, 1, 300, 20), rand(1, 1, 300, 7))",
+        ),
+    ),
     "ffn": Op(
         "ffn",
         (

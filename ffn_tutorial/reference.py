@@ -91,3 +91,27 @@ def softmax(
         scores = scores.masked_fill(~keep, -torch.inf)
     nothing_kept = (scores == -torch.inf).all(dim, keepdim=True)
     return scores.masked_fill(nothing_kept, 0.0).softmax(dim).masked_fill(nothing_kept, 0.0)
+
+
+def attention(
+    q: Tensor,
+    k: Tensor,
+    v: Tensor,
+    mask: Tensor | None = None,
+    *,
+    scale: float | None = None,
+    causal: bool = False,
+    lengths: Tensor | None = None,
+) -> Tensor:
+    (B, H, n_queries, D), (_, kv_heads, n_keys, _) = q.shape, k.shape
+    i, j = torch.arange(n_queries, device=q.device)[:, None], torch.arange(n_keys, device=q.device)
+    keep = j >= 0
+    if lengths is not None:
+        real = lengths.long().clamp(0, n_keys).view(B, 1, 1, 1)
+        keep, i = j < real, i + real - n_queries
+        k, v = k.where(keep.mT, 0.0), v.where(keep.mT, 0.0)  # the rest may hold anything
+    if causal:
+        keep = keep & (j <= i)
+    k, v = (x.repeat_interleave(H // max(kv_heads, 1), dim=1) for x in (k, v))
+    scores = q @ k.mT * (D**-0.5 if scale is None else scale)
+    return softmax(scores.masked_fill(~keep, -torch.inf), mask).to(v.dtype) @ v

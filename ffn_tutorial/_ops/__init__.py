@@ -2,6 +2,7 @@
 
 from .._hooks.imitation import imitate_if_asked
 from .act_and_mul import gelu_and_mul, gelu_tanh_and_mul, make_act_and_mul, silu_and_mul
+from .attention import attention
 from .ffn import ffn
 from .matmul import matmul
 from .rmsnorm import rmsnorm
@@ -9,6 +10,7 @@ from .softmax import softmax
 from .vector_add import vector_add
 
 __all__ = [
+    "attention",
     "ffn",
     "gelu_and_mul",
     "gelu_tanh_and_mul",

@@ -25,6 +25,8 @@ _KEYS = {
     "ffn/one_token/load": "kernels.ffn.one_token: load_columns",
     "ffn/one_token/gated": "kernels.ffn.one_token: one_token_gated_kernel",
     "softmax": "kernels.softmax.portable: masked_scores exp_below inverse_or_one row_softmax_kernel",
+    "attention": "kernels.attention.portable: attend attention_kernel",
+    "attention/backward": "kernels.attention.backward: attention_dq_kernel attention_dkv_kernel",
 }
 
 

@@ -9,6 +9,7 @@ the package, which add gradients; the names in here may change between releases.
     act_and_mul/    activation(gate) * up
     ffn/            a pre-norm gated feed-forward block
     softmax/        softmax(x * scale + mask)
+    attention/      softmax(q @ k.T * scale + mask) @ v
     common/         checks, the device, shapes, blocks, tiles and activations
     tuning/         TMA, the cost model and the launch cache, for the tuned paths alone
 

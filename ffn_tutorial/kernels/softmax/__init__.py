@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor
 
-from ..common.checks import FLOAT_DTYPES, check_input, check_like, check_number
+from ..common.checks import check_input, check_mask, check_number
 from ..common.paths import Path, fastest_of
 from .any_dim import launch_any_dim_softmax
 from .any_dim import softmax_kernel as softmax_kernel  # learners' notebooks look for it here
@@ -18,23 +18,14 @@ launch_softmax = fastest_of(
 
 
 def check_softmax(input: Tensor, mask: Tensor | None, dim: int, scale: float, causal: bool) -> None:
-    if not isinstance(causal, bool):
-        raise TypeError(f"causal must be True or False, got {type(causal).__name__}")
-    check_input("input", input, min_dims=2 if causal else 0)
+    check_input("input", input, min_dims=2 if causal is True else 0)
     check_number("scale", scale)
     if isinstance(dim, bool) or not isinstance(dim, int):
         raise TypeError(f"dim must be an int, got {type(dim).__name__}")
     ndim = max(input.ndim, 1)
     if not -ndim <= dim < ndim:
         raise ValueError(f"dim must be between {-ndim} and {ndim - 1}, got {dim}")
-    if mask is not None:
-        check_like("mask", mask, input, None, torch.bool, *FLOAT_DTYPES)
-        pairs = zip(reversed(mask.shape), reversed(input.shape), strict=False)
-        if mask.ndim > input.ndim or any(got != 1 and got != want for got, want in pairs):
-            raise ValueError(
-                f"mask must broadcast to input's shape {tuple(input.shape)}, "
-                f"got {tuple(mask.shape)}"
-            )
+    check_mask(mask, causal, input, input.shape, "input's")
 
 
 def run_softmax(input: Tensor, mask: Tensor | None, dim: int, scale: float, causal: bool) -> Tensor:
