@@ -47,6 +47,7 @@ def _after_the_values(attempt: Attempt) -> Finding | None:
         or _too_many_launches(attempt)
         or gpu_faults.half_precision(attempt)
         or gpu_faults.fixed_dtype(attempt)
+        or _wasted_work(attempt)
     )
 
 
@@ -199,6 +200,11 @@ def _too_many_launches(attempt: Attempt) -> Finding | None:
         "Which launch only reads back what the one before it has just written?",
         evidence=f"Launched: {', '.join(kernels)}.",
     )
+
+
+def _wasted_work(attempt: Attempt) -> Finding | None:
+    waste = next((waste for waste in attempt.exercise.wastes if waste.shows_in(attempt)), None)
+    return Finding(waste.cause, waste.sentence, waste.hint) if waste else None
 
 
 def _overwritten_input(attempt: Attempt) -> Finding | None:

@@ -98,6 +98,7 @@ class Exercise:
     reference: Callable[..., Any]
     cases: Sequence[Case]  # smallest first: the first to fail is the one reported
     mistakes: Sequence[Mistake] = ()  # tried in order, before the faults common to all kernels
+    wastes: Sequence[Mistake] = ()  # work that the statement forbids, though the values are right
     # For an answer that is not a launcher, such as a @triton.jit helper: call(answer, *arguments).
     call: Callable[..., Any] = _call_directly
     needs_kernel: bool = True  # False for plain Python, such as counting bytes
