@@ -24,7 +24,7 @@ def measure(
     workload: Callable[[torch.dtype], Mapping[str, Callable[[], Any]]],
     *,
     title: str,
-    needs: Mapping[str, str] | None = None,
+    needs: Mapping[str, str | tuple[str, ...]] | None = None,
     limits: Collection[str] = (),
     bytes_moved: float | Mapping[str, float] | None = None,
     flops: float | Mapping[str, float] | None = None,
@@ -37,7 +37,8 @@ def measure(
     With no GPU (or no sm_90 GPU, if `needs_hopper`), `workload` is never called, and the recorded
     run's entry for `key` is shown, labelled as such.
 
-    needs: for each contender that runs a learner's code, the exercise that must have passed.
+    needs: for each contender that runs a learner's code, the exercise that must have passed, or
+        a tuple of them.
     limits: contenders that do different work, such as a copy. The others must agree in result.
     bytes_moved, flops: the work of one call, or of each contender's, to show as a rate.
     graph: time a CUDA graph's replay, which leaves Python's time out.
@@ -60,8 +61,9 @@ def measure(
 
     dtype = dtype or half_dtype(device)
     contenders = dict(workload(dtype))
-    for label, exercise in (needs or {}).items():
-        if not has_passed(exercise):
+    for label, needed in (needs or {}).items():
+        exercises = (needed,) if isinstance(needed, str) else needed
+        if exercise := next((name for name in exercises if not has_passed(name)), None):
             del contenders[label]
             print(f"Not timed: {label}. It joins in once the check for {exercise} has passed.")
     if not contenders:
