@@ -66,6 +66,11 @@ LOOKALIKES = {
     },
     "10": {"rmsnorm_dw_repeatable": ["faulty_dw", "atomic_dw"]},
     "11": {"swiglu_fake": ["square_fake"], "layer_ffn": ["faulty_layer_ffn"]},
+    "14": {
+        "atomic_backward": ["attention_dkdv"],
+        "attention_dq": ["atomic_backward", "attention_dkdv"],
+        "causal_dv": ["faulty_dv"],
+    },
 }
 PAIRS = [
     pytest.param(number, exercise, other, id=f"{exercise}-{other}")

@@ -1,0 +1,1 @@
+"""Lesson 14: FlashAttention's backward pass."""
