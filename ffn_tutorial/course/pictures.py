@@ -7,6 +7,7 @@ _HOMES = {
     "compiled": "_drawing",
     "diagram": "_lessons",
     "ffn_fusion": "_lessons.l07_gated_ffn",
+    "flash_attention": "_lessons.l13_flash_attention",
     "online_softmax": "_lessons.l08_masked_softmax",
     "roofline": "_lessons.l09_measure_then_tune",
     "tile_order": "_lessons.l03_grouped_order",

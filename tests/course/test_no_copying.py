@@ -66,6 +66,12 @@ LOOKALIKES = {
     },
     "10": {"rmsnorm_dw_repeatable": ["faulty_dw", "atomic_dw"]},
     "11": {"swiglu_fake": ["square_fake"], "layer_ffn": ["faulty_layer_ffn"]},
+    "13": {
+        "flash_attention": ["unfused_attention"],
+        "causal_attention": ["flash_attention"],
+        "window_attention": ["causal_attention"],
+        "grouped_attention": ["causal_attention"],
+    },
     "14": {
         "atomic_backward": ["attention_dkdv"],
         "attention_dq": ["atomic_backward", "attention_dkdv"],
