@@ -197,10 +197,10 @@ def store_block(ptr, rows, inside, block, D: tl.constexpr):
 
 def tiles_for(q: Tensor) -> dict:
     """Launch options that fit any GPU. A T4 has the least room, and has no bf16."""
-    m, n, warps = 64, 64, 4
+    m, n, warps, stages = 64, 64, 4, 2
     if q.dtype == torch.float16:
-        m, n, warps = (32, 64, 4) if ft.course.has_tensor_cores(q) else (16, 32, 8)
-    return {"D": q.shape[-1], "BLOCK_M": m, "BLOCK_N": n, "num_warps": warps, "num_stages": 2}
+        m, n, warps, stages = (32, 64, 4, 1) if ft.course.has_tensor_cores(q) else (16, 32, 8, 1)
+    return {"D": q.shape[-1], "BLOCK_M": m, "BLOCK_N": n, "num_warps": warps, "num_stages": stages}
 
 
 def grid_for(q: Tensor, block: str) -> Callable:
@@ -470,8 +470,7 @@ def atomic_backward_kernel(
         lse = tl.load(lse_ptr + q_rows, mask=q_inside, other=0.0)
         delta = tl.load(delta_ptr + q_rows, mask=q_inside, other=0.0)
         # dq adds over the keys, so the spare ones must have no weight.
-        scores = tl.where(k_inside[None, :], scale * tl.dot(q, k.T), float("-inf"))
-        p = tl.exp(scores - lse[:, None])
+        p = tl.where(k_inside[None, :], tl.exp(scale * tl.dot(q, k.T) - lse[:, None]), 0.0)
         dv += tl.dot(p.to(q.dtype).T, dout)
         scaled_ds = (scale * p * (tl.dot(dout, v.T) - delta[:, None])).to(q.dtype)
         dk += tl.dot(scaled_ds.T, q)
@@ -509,8 +508,8 @@ ft.course.check("atomic_backward", atomic_backward)
 # <details><summary>Hint 2</summary>
 #
 # A spare key is all zeros, so it seems to add nothing to `dq`. But its score is 0, which can be far
-# *above* `lse`. Its weight is then infinite, and infinity times 0 is NaN. Treat it as you did in
-# exercise 1.
+# *above* `lse`. Its weight is then infinite, and infinity times 0 is NaN. Use `tl.where` to give it
+# a score of −∞, or a weight of 0.
 #
 # </details>
 #
@@ -556,8 +555,7 @@ def attention_dq_kernel(
         k_rows, k_inside = block_of(start, n_tokens, BLOCK_N)
         k = load_block(k_ptr, k_rows, k_inside, D)
         v = load_block(v_ptr, k_rows, k_inside, D)
-        scores = tl.where(k_inside[None, :], scale * tl.dot(q, k.T), float("-inf"))
-        p = tl.exp(scores - lse[:, None])
+        p = tl.where(k_inside[None, :], tl.exp(scale * tl.dot(q, k.T) - lse[:, None]), 0.0)
         ds = p * (tl.dot(dout, v.T) - delta[:, None])
         dq += tl.dot(ds.to(k.dtype), k)
     store_block(dq_ptr, q_rows, q_inside, scale * dq, D)
@@ -590,7 +588,7 @@ ft.course.check("attention_dq", attention_dq)
 # <details><summary>Hint 2</summary>
 #
 # One `(BLOCK_M, D)` accumulator in fp32, and three products a turn: the table's first, second and
-# last. This is a sum over the keys, so the spare ones need a score of −∞.
+# last. This is a sum over the keys, so the spare ones must have no weight.
 #
 # </details>
 #
@@ -828,7 +826,7 @@ for length in (512, 1024, 2048):
 # leaves = [x.clone().requires_grad_() for x in (q, k, v)]
 # ours = torch.autograd.grad(with_gradients(forward, atomic_backward)(*leaves), leaves, dout)
 # plain = torch.autograd.grad(unfused_attention(*leaves), leaves, dout)
-# print([(a - b).abs().max().item() for a, b in zip(ours, plain)])  # about 0.001 each
+# print([(a - b).abs().max().item() for a, b in zip(ours, plain)])  # about 0.001 or less
 # ```
 #
 # ## The finished kernels
