@@ -16,6 +16,7 @@ from ffn_tutorial.testing._compare import excess
 DEVICE = choose_device()
 HAS_BF16 = DEVICE.type == "cpu" or half_dtype(DEVICE) == torch.bfloat16
 DTYPES = [torch.float32, torch.float16] + [torch.bfloat16] * HAS_BF16
+SMOLLM = os.environ.get("FFN_TUTORIAL_TEST_MODEL", "HuggingFaceTB/SmolLM2-135M")
 LAYOUTS = ["contiguous", "transposed", "padded", "unaligned", "stepped", "expanded"]
 
 

@@ -55,7 +55,8 @@ def siblings(module, other):
 
 
 def is_portable(module):
-    return module.startswith(f"{ROOT}.kernels.common") or module.endswith(".portable")
+    own = (".portable", ".attention.heads", ".attention.tiles")
+    return module.startswith(f"{ROOT}.kernels.common") or module.endswith(own)
 
 
 def test_every_top_level_module_has_a_layer():

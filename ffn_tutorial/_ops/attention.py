@@ -52,9 +52,9 @@ def attention_gradients(ctx: Any, dout: Tensor) -> Any:
     *inputs, out, lse, share = ctx.saved_tensors
     if not ctx.has_lse:  # it was traced with no gradients, and then called with them
         out, lse, share = attention_op(*inputs, ctx.scale, ctx.causal, True)
-    has_share = inputs[3] is not None and inputs[3].is_floating_point()
-    kept = (out, lse, share if has_share else None)
-    return attention_backward_op(dout, *inputs, *kept, ctx.scale, ctx.causal)
+    if share is not None and share.ndim == 1:  # a custom op's stand-in for None
+        share = None
+    return attention_backward_op(dout, *inputs, out, lse, share, ctx.scale, ctx.causal)
 
 
 attention_op = define_op(

@@ -1,7 +1,7 @@
 """For each op: its inputs, and every way of computing it, each in its best ordinary form."""
 
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -28,13 +28,13 @@ class Contest:
     depth: int = 1  # how many blocks the rounding errors pass through
 
 
-def _rand(dtype: torch.dtype, *shape: int) -> Tensor:
+def random_tensor(dtype: torch.dtype, *shape: int) -> Tensor:
     return torch.randn(shape, dtype=dtype, device="cuda")
 
 
 def _weight(dtype: torch.dtype, K: int, N: int) -> Tensor:
     """A (K, N) matrix, stored as nn.Linear stores it."""
-    return _rand(dtype, N, K).mul_(K**-0.5).T
+    return random_tensor(dtype, N, K).mul_(K**-0.5).T
 
 
 def _pytorch(function: Callable[..., Any], *args: Any) -> dict[str, Call]:
@@ -49,12 +49,18 @@ def _copy(dtype: torch.dtype, elements_moved: int) -> dict[str, Call]:
 
     It is a kernel: `clone` asks the driver, which slows down on the largest tensors.
     """
-    source = _rand(dtype, -(-elements_moved // 2048) * 1024)
+    source = random_tensor(dtype, -(-elements_moved // 2048) * 1024)
     return {"a copy": source.neg}
 
 
+def reading(dtype: torch.dtype, elements: int, what: str) -> dict[str, Call]:
+    from ._reading import block_sums  # Triton may be imported only once the device is chosen
+
+    return {f"reading {what}": functools.partial(block_sums, random_tensor(dtype, elements))}
+
+
 def vector_add(dtype: torch.dtype, rows: int, cols: int) -> Contest:
-    x, y = _rand(dtype, rows, cols), _rand(dtype, rows, cols)
+    x, y = random_tensor(dtype, rows, cols), random_tensor(dtype, rows, cols)
     calls = {OURS: lambda: ft.vector_add(x, y), **_pytorch(lambda x, y: x + y, x, y)}
     return Contest(calls, _copy(dtype, 3 * x.numel()))
 
@@ -64,7 +70,7 @@ def _rms_norm(x: Tensor, weight: Tensor) -> Tensor:
 
 
 def rmsnorm(dtype: torch.dtype, rows: int, cols: int) -> Contest:
-    x, w = _rand(dtype, rows, cols), _rand(dtype, cols)
+    x, w = random_tensor(dtype, rows, cols), random_tensor(dtype, cols)
     calls = {OURS: lambda: ft.rmsnorm(x, w), **_pytorch(_rms_norm, x, w)}
     calls[LIGER] = lambda: peers.liger_rmsnorm(x, w)
     calls[FLASHINFER] = lambda: peers.flashinfer().rmsnorm(x, w, 1e-6)
@@ -77,7 +83,7 @@ def _silu_and_mul(x: Tensor) -> Tensor:
 
 
 def silu_and_mul(dtype: torch.dtype, rows: int, d: int) -> Contest:
-    x = _rand(dtype, rows, 2 * d)
+    x = random_tensor(dtype, rows, 2 * d)
     gate, up = (half.contiguous() for half in x.chunk(2, dim=-1))
     calls = {OURS: lambda: ft.silu_and_mul(x), **_pytorch(_silu_and_mul, x)}
     calls[LIGER] = lambda: peers.liger_silu_and_mul(x)
@@ -103,20 +109,20 @@ def _causal_softmax(x: Tensor) -> Tensor:
 
 
 def softmax(dtype: torch.dtype, shape: tuple[int, ...], mask_shape: tuple[int, ...]) -> Contest:
-    x, mask = _rand(dtype, *shape), _mask(dtype, mask_shape)
+    x, mask = random_tensor(dtype, *shape), _mask(dtype, mask_shape)
     calls = {OURS: lambda: ft.softmax(x, mask), **_pytorch(_masked_softmax, x, mask)}
     calls[LIGER] = lambda: peers.liger_softmax(x + mask)
     return Contest(calls, _copy(dtype, 2 * x.numel()))
 
 
 def causal_softmax(dtype: torch.dtype, shape: tuple[int, ...]) -> Contest:
-    x = _rand(dtype, *shape)
+    x = random_tensor(dtype, *shape)
     calls = {OURS: lambda: ft.softmax(x, causal=True), **_pytorch(_causal_softmax, x)}
     return Contest(calls, _copy(dtype, 3 * x.numel() // 2))  # only half has to be read
 
 
 def matmul(dtype: torch.dtype, size: int, as_linear: bool) -> Contest:
-    a, b = _rand(dtype, size, size), _weight(dtype, size, size)
+    a, b = random_tensor(dtype, size, size), _weight(dtype, size, size)
     b = b if as_linear else b.contiguous()
     calls = {OURS: lambda: ft.matmul(a, b), **_pytorch(lambda a, b: a @ b, a, b)}
     return Contest(calls, {"the bare product": lambda: a @ b})
@@ -124,7 +130,7 @@ def matmul(dtype: torch.dtype, size: int, as_linear: bool) -> Contest:
 
 def any_matmul(dtype: torch.dtype, M: int, N: int, K: int, as_linear: bool, tf32: bool) -> Contest:
     """torch.compile takes part only with odd widths, which it may pad. Otherwise it calls cuBLAS."""
-    a, b = _rand(dtype, M, K), _weight(dtype, K, N)
+    a, b = random_tensor(dtype, M, K), _weight(dtype, K, N)
     b = b if as_linear else b.contiguous()
 
     def with_precision(multiply: Callable[..., Tensor]) -> Tensor:
@@ -142,7 +148,7 @@ def any_matmul(dtype: torch.dtype, M: int, N: int, K: int, as_linear: bool, tf32
 
 
 def bias_gelu(dtype: torch.dtype, M: int, N: int, K: int) -> Contest:
-    a, b, bias = _rand(dtype, M, K), _weight(dtype, K, N), _rand(dtype, N)
+    a, b, bias = random_tensor(dtype, M, K), _weight(dtype, K, N), random_tensor(dtype, N)
     calls = {OURS: lambda: ft.matmul(a, b, bias, "gelu_tanh")}
     calls |= _pytorch(lambda *args: F.gelu(torch.addmm(*args), approximate="tanh"), bias, a, b)
     calls[CUBLASLT] = lambda: cublaslt_bias_gelu(a, b, bias)
@@ -163,7 +169,7 @@ def _separate_ffn(
 def ffn(dtype: torch.dtype, tokens: int, width: int, inner: int, layout: str = "packed") -> Contest:
     """layout: how ours gets its weights. "packed" and "separate" are stored as nn.Linear's, and
     "rows" is packed and contiguous as (K, N). Peers always get the form that they like best."""
-    x, w_norm = _rand(dtype, tokens, width), _rand(dtype, width)
+    x, w_norm = random_tensor(dtype, tokens, width), random_tensor(dtype, width)
     w_packed, w_down = _weight(dtype, width, 2 * inner), _weight(dtype, inner, width)
     if layout == "rows":
         w_packed, w_down = w_packed.contiguous(), w_down.contiguous()
@@ -174,19 +180,22 @@ def ffn(dtype: torch.dtype, tokens: int, width: int, inner: int, layout: str = "
     calls[LIGER] = lambda: peers.liger_packed_ffn(x, w_norm, w_packed, w_down)
     calls[FLASHINFER] = lambda: peers.flashinfer_ffn(x, w_norm, w_packed, w_down)
     if tokens <= 16:
-        from ._reading import block_sums  # Triton may be imported only once the device is chosen
-
-        flat = _rand(dtype, 3 * width * inner)
-        return Contest(calls, {"reading the weights": lambda: block_sums(flat)})
-    hidden = _rand(dtype, tokens, inner)
+        return Contest(calls, reading(dtype, 3 * width * inner, "the weights"))
+    hidden = random_tensor(dtype, tokens, inner)
     return Contest(calls, {"two bare products": lambda: (x @ w_packed, hidden @ w_down)})
 
 
 def _training(
     forms: dict[str, Callable[..., Tensor]], dy: Tensor, *inputs: Tensor
 ) -> dict[str, Call]:
+    compiled = {name: peers.compiled(forms[EAGER], name) for name in (COMPILE, AUTOTUNE)}
+    return training_steps(forms | compiled, dy, *inputs)
+
+
+def training_steps(
+    forms: Mapping[str, Callable[..., Tensor]], dy: Tensor, *inputs: Tensor
+) -> dict[str, Call]:
     """Forward and backward. Each gets its own tensors, since Liger writes over them."""
-    forms |= {name: peers.compiled(forms[EAGER], name) for name in (COMPILE, AUTOTUNE)}
 
     def step(form: Callable[..., Tensor], dy: Tensor, leaves: list[Tensor]) -> tuple[Tensor, ...]:
         with torch.enable_grad():
@@ -202,13 +211,13 @@ def _training(
 
 
 def rmsnorm_training(dtype: torch.dtype, rows: int, cols: int) -> Contest:
-    x, dy = _rand(dtype, rows, cols), _rand(dtype, rows, cols)
+    x, dy = random_tensor(dtype, rows, cols), random_tensor(dtype, rows, cols)
     forms: dict[str, Any] = {OURS: ft.rmsnorm, EAGER: _rms_norm, LIGER: peers.liger_rmsnorm}
-    return Contest(_training(forms, dy, x, _rand(dtype, cols)), _copy(dtype, 5 * x.numel()))
+    return Contest(_training(forms, dy, x, random_tensor(dtype, cols)), _copy(dtype, 5 * x.numel()))
 
 
 def silu_and_mul_training(dtype: torch.dtype, rows: int, d: int) -> Contest:
-    x, dy = _rand(dtype, rows, 2 * d), _rand(dtype, rows, d)
+    x, dy = random_tensor(dtype, rows, 2 * d), random_tensor(dtype, rows, d)
     forms: dict[str, Any] = {OURS: ft.silu_and_mul, EAGER: _silu_and_mul}
     calls = _training(forms | {LIGER: peers.liger_silu_and_mul}, dy, x)
     return Contest(calls, _copy(dtype, 8 * rows * d))
@@ -217,17 +226,21 @@ def silu_and_mul_training(dtype: torch.dtype, rows: int, d: int) -> Contest:
 def softmax_training(
     dtype: torch.dtype, shape: tuple[int, ...], mask_shape: tuple[int, ...]
 ) -> Contest:
-    x, mask = _rand(dtype, *shape), _mask(dtype, mask_shape)
+    x, mask = random_tensor(dtype, *shape), _mask(dtype, mask_shape)
     forms: dict[str, Any] = {
         OURS: lambda x: ft.softmax(x, mask),
         EAGER: lambda x: _masked_softmax(x, mask),
         LIGER: lambda x: peers.liger_softmax(x + mask),
     }
-    return Contest(_training(forms, _rand(dtype, *shape), x), _copy(dtype, 5 * x.numel()))
+    return Contest(_training(forms, random_tensor(dtype, *shape), x), _copy(dtype, 5 * x.numel()))
 
 
 def ffn_training(dtype: torch.dtype, tokens: int, width: int, inner: int) -> Contest:
-    x, dy, w_norm = _rand(dtype, tokens, width), _rand(dtype, tokens, width), _rand(dtype, width)
+    x, dy, w_norm = (
+        random_tensor(dtype, tokens, width),
+        random_tensor(dtype, tokens, width),
+        random_tensor(dtype, width),
+    )
     weights = [_weight(dtype, *shape) for shape in ((width, inner), (width, inner), (inner, width))]
     forms: dict[str, Any] = {OURS: ft.ffn, EAGER: _separate_ffn, LIGER: peers.liger_ffn}
     calls = _training(forms, dy, x, w_norm, *weights)
@@ -241,6 +254,6 @@ def ffn_training(dtype: torch.dtype, tokens: int, width: int, inner: int) -> Con
     for name, step in _training(forms, dy, x, w_norm, packed, weights[2]).items():
         if name != AUTOTUNE:
             calls[f"{name}, packed"] = functools.partial(in_halves, step)
-    hidden, w_down = _rand(dtype, tokens, inner), weights[2]
+    hidden, w_down = random_tensor(dtype, tokens, inner), weights[2]
     products = lambda: [(hidden @ w_down, dy @ w_down.T, dy.T @ hidden)[0] for _ in range(3)]  # noqa: E731
     return Contest(calls, {"nine bare products": products})

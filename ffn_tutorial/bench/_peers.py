@@ -9,6 +9,7 @@ from torch import Tensor
 
 EAGER, COMPILE, AUTOTUNE = "eager", "torch.compile", "torch.compile max-autotune"
 CUBLASLT, LIGER, FLASHINFER = "cuBLASLt epilogue", "Liger", "FlashInfer"
+CUDNN, FLASH, EFFICIENT, FLEX = "cuDNN", "FlashAttention-2", "memory-efficient", "FlexAttention"
 
 
 def compiled(function: Callable[..., Any], name: str) -> Callable[..., Any]:

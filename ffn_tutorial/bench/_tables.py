@@ -3,11 +3,22 @@
 import statistics
 from collections.abc import Container, Iterable, Sequence
 
-from ._peers import AUTOTUNE, COMPILE, CUBLASLT, EAGER, FLASHINFER, LIGER
+from ._peers import (
+    AUTOTUNE,
+    COMPILE,
+    CUBLASLT,
+    CUDNN,
+    EAGER,
+    EFFICIENT,
+    FLASH,
+    FLASHINFER,
+    FLEX,
+    LIGER,
+)
 from ._results import Row, Timing
 from ._workloads import RANDOM_ROWS, SWEEPS
 
-_COLUMNS = (EAGER, COMPILE, AUTOTUNE, CUBLASLT, LIGER, FLASHINFER)
+_COLUMNS = (EAGER, COMPILE, AUTOTUNE, CUBLASLT, LIGER, FLASHINFER, CUDNN, FLASH, EFFICIENT, FLEX)
 
 
 def _markdown(header: Sequence[str], lines: Iterable[Sequence[str]]) -> str:
@@ -55,7 +66,7 @@ def every_peer(rows: Sequence[Row]) -> str:
         best = min(found, key=lambda timing: timing.median_us)
         return f"{_time(best)} ({(best.peak_bytes or 0) / 2**20:.0f})"
 
-    columns = ("ffn_tutorial", *_COLUMNS)
+    columns = ["ffn_tutorial", *(name for name in _COLUMNS if any(cell(row, name) for row in rows))]
     lines = [[row.title, *(cell(row, column) for column in columns)] for row in rows]
     return _markdown(["µs (peak MiB beyond the inputs)", *columns], lines)
 

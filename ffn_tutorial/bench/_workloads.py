@@ -10,6 +10,7 @@ import torch
 
 from .._machine.environment import dtype_name
 from . import _contenders as make
+from ._attention import Attention, attention
 from ._model import model
 
 SWEEPS = ("sweep/", "random/")  # many rows each, which are timed only when asked for
@@ -43,6 +44,17 @@ def _ffn(tokens: int, size: tuple[int, int], layout: str = "packed") -> Workload
     return _row(key, title, make.ffn, tokens, *size, layout)
 
 
+def _attention(work: Attention) -> Workload:
+    shape = f"{work.batch}x{work.heads}x{work.keys}x{work.width}"
+    folder = "backward/attention" if work.backward else "attention"
+    title = f"{'Forward + backward: attention' if work.backward else 'Attention'} {work.title}"
+    return _row(f"{folder}/{shape}{'/decode' * (work.queries == 1)}", title, attention, work, True)
+
+
+_CAUSAL = [
+    Attention(B, H, H, S, S, D, "causal")
+    for B, H, S, D in ((4, 32, 4096, 64), (1, 16, 16384, 64), (4, 32, 4096, 128))
+]
 _SMALL, _LARGE, _TINY = (2048, 8192), (4096, 14336), (512, 2048)
 _SCORES, _SCORES_MASK = (8, 32, 1024, 1024), (8, 1, 1024, 1024)
 
@@ -68,6 +80,8 @@ MAIN = [
     _ffn(512, _TINY),
     _row("ffn/512x2048/512/no_graph", "FFN 512→2048, 512 tokens, no graph",
          make.ffn, 512, *_TINY, graph=False),
+    *map(_attention, _CAUSAL),
+    *(_attention(Attention(batch, 32, 8, 1, 32768, 128)) for batch in (1, 16)),
     _row("backward/rmsnorm", "Forward + backward: rmsnorm 16384×4096",
          make.rmsnorm_training, 16384, 4096),
     _row("backward/silu_and_mul", "Forward + backward: silu_and_mul 8192×(2·14336)",
@@ -76,6 +90,7 @@ MAIN = [
          make.softmax_training, _SCORES, _SCORES_MASK),
     _row("backward/ffn", "Forward + backward: FFN 2048→8192, 4096 tokens",
          make.ffn_training, 4096, *_SMALL),
+    *(_attention(work._replace(backward=True)) for work in _CAUSAL),
     _row("model/prefill", "1B Llama: prefill of 4096 tokens, no graph", model, 4096, graph=False),
     _row("model/decode/no_graph", "1B Llama: one decoding step, no graph", model, 1, graph=False),
     _row("model/decode", "1B Llama: one decoding step", model, 1),
@@ -119,12 +134,19 @@ _PUBLIC_WIDTHS = [
     (2560, 9728), (3072, 8192), (4096, 11008), (5120, 13824), (5120, 27648), (7168, 20480),
     (8192, 28672),
 ]  # fmt: skip
+# Heads, key heads and width, from GPT-2, SmolLM2, Qwen2.5, Llama 2 and 3, and Phi-3.
+_PUBLIC_HEADS = [
+    ((12, 12), 64), ((9, 3), 64), ((14, 2), 64), ((32, 8), 64), ((28, 4), 128), ((32, 32), 128),
+    ((32, 8), 128), ((32, 32), 96),
+]  # fmt: skip
 RANDOM_ROWS = {
     "aligned": "Matmul, N and K multiples of 8",
     "odd": "Matmul, N and K odd",
     "fp32": "Matmul in fp32",
     "tf32": "Matmul in TF32",
     "ffn": "FFN at public models' widths",
+    "attention": "Attention",
+    "attention_training": "Attention, forward + backward",
 }
 
 
@@ -147,6 +169,14 @@ def _random() -> Iterator[Workload]:
         tokens, size = draw(1, 1000), _PUBLIC_WIDTHS[int(rng.random() * len(_PUBLIC_WIDTHS))]
         title = _ffn(tokens, size).title.removeprefix("FFN ")
         yield _row(f"random/ffn/{number}", title, make.ffn, tokens, *size)
+    for kind, count in (("attention", 36), ("attention_training", 12)):
+        for number in range(count):
+            batch, length, mask = draw(1, 8), draw(256, 8191) | 1, ("causal", "", "padding")
+            heads, width = _PUBLIC_HEADS[int(rng.random() * len(_PUBLIC_HEADS))]
+            work = Attention(
+                batch, *heads, length, length, width, mask[number % 3], kind != "attention"
+            )
+            yield _row(f"random/{kind}/{number}", work.title, attention, work, False)
 
 
 WORKLOADS = {workload.key: workload for workload in (*MAIN, *_sweep(), *_random())}

@@ -107,7 +107,7 @@ def test_missing_folders_are_made(tmp_path):
 def test_it_says_when_there_is_no_tuned_path(op, tmp_path, capsys):
     assert main(["export", op, "--tuned", "-o", str(tmp_path / "x.py")]) == 0
     said = "has no tuned path" in capsys.readouterr().out
-    assert said == (op not in ("matmul", "softmax", "ffn"))
+    assert said == (op not in ("matmul", "softmax", "ffn", "attention"))
 
 
 def imported(path):

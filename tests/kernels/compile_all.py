@@ -54,6 +54,19 @@ def backward(out, *inputs):
         out.backward(torch.empty_like(out))
 
 
+def attention(half, is_hopper):
+    """Each column of each table of tiles that this GPU has, at what needs the most registers."""
+    shapes = [(half, 64, None), (half, 128, "row"), (half, 256, "full")]
+    shapes += [(half, 127, "full"), (torch.float32, 255, "full")]
+    shapes += [(half, 128, "full")] * is_hopper
+    for dtype, width, kind in shapes:
+        q = empty(4, 8, 1024, width, dtype=dtype, grad=True)
+        row, full = empty(1024, dtype=torch.bool), empty(1024, 1024, dtype=dtype)
+        backward(ft.attention(q, q, q, {"row": row, "full": full}.get(kind), causal=True))
+    q = empty(4, 8, 1024, 128, dtype=half)
+    ft.attention(q[:, :, :1], q, q, causal=True, lengths=empty(4, dtype=torch.int32))
+
+
 def the_package(half, is_hopper):
     for tokens in (1, 16, 128, 4096):
         block(tokens, 4096, 14336, half)
@@ -78,12 +91,13 @@ def the_package(half, is_hopper):
     ft.softmax(x.detach(), w > 0, dim=0)
     ft.vector_add(x, x)
     backward(ft.gelu_and_mul(x), x)
+    attention(half, is_hopper)
 
 
 def compile_once(function, key, signature, device, constants, options, attrs, warmup):
     launch = (function.cache_key, str((signature, constants, attrs)), options.num_warps)
     launch += (options.num_stages, getattr(options, "launch_pdl", False))
-    has_no_product = launch in COMPILED and "tt.dot" not in COMPILED[launch].asm["ttir"]
+    has_no_product = launch in COMPILED and "tt.dot" not in COMPILED[launch].asm.get("ttir", "")
     if uses_tensor_cores() and not has_no_product:
         launch += ("mma",)
     if launch not in COMPILED:
@@ -129,7 +143,12 @@ def spilled_bytes(kernel):
 
 
 def races(kernel):
-    """Whether a product that reads registers may still be running when they are loaded again."""
+    """Whether a product that reads registers may still be running when they are loaded again.
+
+    A Gluon kernel says for itself which registers each wait releases.
+    """
+    if "ttir" not in kernel.asm:
+        return False
     ptx = kernel.asm.get("ptx", "")
     reads_registers = re.search(r"wgmma.mma_async\S+ \{[^}]*\}, \{", ptx)
     return bool(reads_registers and re.search(r"wgmma.wait_group.sync.aligned [1-9]", ptx))

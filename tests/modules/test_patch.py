@@ -1,7 +1,6 @@
 """`ft.patch` on small random models of each family, and on SmolLM2."""
 
 import copy
-import os
 import pickle
 import re
 import subprocess
@@ -10,7 +9,7 @@ import sys
 import pytest
 import torch
 from models import IDS, Adapter, assert_same_logits, pair, small
-from support import DEVICE, DTYPES
+from support import DEVICE, DTYPES, SMOLLM
 
 import ffn_tutorial as ft
 from ffn_tutorial._hooks.launches import launched_kernels
@@ -19,7 +18,6 @@ transformers = pytest.importorskip("transformers", reason="needs transformers")
 pytestmark = pytest.mark.filterwarnings("error:.*running unfused")
 
 FAMILIES = ["Llama", "Mistral", "Qwen2", "Qwen3"]
-SMOLLM = os.environ.get("FFN_TUTORIAL_TEST_MODEL", "HuggingFaceTB/SmolLM2-135M")
 
 
 @pytest.mark.parametrize("family", FAMILIES)

@@ -113,12 +113,13 @@ def test_the_block_saves_less_than_eager():
     assert saved_bytes(ft.ffn) == 2 * 64 * 64 * 4 < saved_bytes(ft.reference.ffn) / 2
 
 
-@pytest.mark.parametrize("case", [*OPS, "ffn, keeping nothing"])
+@pytest.mark.parametrize("case", [*OPS, "ffn, keeping nothing", "attention, keeping nothing"])
 def test_opcheck(case):
     op = case.partition(",")[0]
     args = tracked(arguments(op))
     folder, activation = OPS[op].folder, OPS[op].activation
     rest = {"act_and_mul": [activation, None], "softmax": [0.5, True], "ffn": [op == case]}
+    rest["attention"] = [None, 0.5, True, op == case]
     getattr(ft, op)  # loading the ops registers them
     results = torch.library.opcheck(
         getattr(torch.ops.ffn_tutorial, folder), args + rest.get(folder, [])
@@ -152,6 +153,7 @@ MATCHING = {
     "matmul": lambda a, b, bias, _, residual: F.gelu(F.linear(a, b.T, bias)) + residual,
     "rmsnorm": lambda x, w, eps: F.rms_norm(x, w.shape, w, eps),
     "softmax": lambda x, mask, dim: (x + mask).softmax(dim),
+    "attention": lambda *args: F.scaled_dot_product_attention(*args, enable_gqa=True),
 }
 
 

@@ -2,10 +2,13 @@
 
 import ast
 import io
+import re
 import tokenize
 from collections.abc import Collection, Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import NamedTuple
+
+_LOCAL_IMPORT = re.compile(r"^ +from \..*\n+", re.MULTILINE)  # in one file, there is no need for it
 
 
 class Definition(NamedTuple):
@@ -62,7 +65,8 @@ class Library:
                 start = min(n.lineno for n in [node, *getattr(node, "decorator_list", [])]) - 1
                 while lines[start - 1].startswith("#"):
                     start -= 1
-                yield Definition(name, file, "\n".join(lines[start : node.end_lineno]))
+                text = "\n".join(lines[start : node.end_lineno])
+                yield Definition(name, file, _LOCAL_IMPORT.sub("", text))
 
     def rewrite(self, name: str, text: str) -> None:
         self.definitions[name] = self.definitions[name]._replace(text=text)
@@ -95,8 +99,14 @@ class Library:
             if (module or what).partition(".")[0].partition(" ")[0] in packages:
                 wanted.setdefault(module, []).append(what)
         lines = [f"import {what}" for what in sorted(wanted.pop("", []))]
-        lines += [f"from {module} import {', '.join(wanted[module])}" for module in sorted(wanted)]
+        lines += [_from_import(module, wanted[module]) for module in sorted(wanted)]
         return "\n".join(lines)
+
+
+def _from_import(module: str, names: list[str]) -> str:
+    line = f"from {module} import {', '.join(names)}"
+    wrapped = "".join(f"    {name},\n" for name in names)
+    return line if len(line) <= 88 else f"from {module} import (\n{wrapped})"
 
 
 def rename(text: str, names: Mapping[str, str]) -> str:

@@ -11,7 +11,7 @@ def _is_value(definition: Definition) -> bool:
 
 
 def _is_triton(definition: Definition) -> bool:
-    return "@triton.jit" in definition.text.partition("def ")[0]
+    return ".jit" in definition.text.partition("def ")[0]
 
 
 def _read_on_import(definition: Definition, known: dict[str, Definition]) -> list[str]:

@@ -5,8 +5,10 @@ from torch import Tensor
 
 from ..common.checks import check_input, check_like, check_mask, check_number
 from ..common.paths import Path, fastest_of
-from .backward import Saved, deltas, launch_portable_gradients
+from .backward import Saved, launch_portable_gradients
 from .few_queries import launch_few_queries, suits_few_queries
+from .hopper import launch_hopper_attention, suits_hopper_attention
+from .hopper_backward import launch_hopper_gradients, suits_hopper_gradients
 from .portable import launch_portable_attention
 
 WIDEST_HEAD = 256
@@ -15,9 +17,11 @@ LENGTH_DTYPES = (torch.int64, torch.int32, torch.int16, torch.int8, torch.uint8)
 
 launch_attention = fastest_of(
     Path(suits_few_queries, launch_few_queries),  # decoding: the keys are split among programs
+    Path(suits_hopper_attention, launch_hopper_attention),  # sm_90: TMA and warp specialisation
     otherwise=launch_portable_attention,
 )
 launch_attention_gradients = fastest_of(
+    Path(suits_hopper_gradients, launch_hopper_gradients),  # sm_90: TMA
     otherwise=launch_portable_gradients,
 )
 
@@ -62,7 +66,8 @@ def new_outputs(
     q: Tensor, v: Tensor, mask: Tensor | None, keep: bool
 ) -> tuple[Tensor, Tensor | None, Tensor | None]:
     """out and, with `keep`, what `keep_for_backward` writes."""
-    has_share = keep and mask is not None and mask.is_floating_point()
+    has_float_mask = mask is not None and mask.is_floating_point()
+    has_share = keep and (has_float_mask or q.dtype == torch.float32)
     lse = q.new_empty(q.shape[:3], dtype=torch.float32) if keep else None
     share = q.new_empty(q.shape[:3], dtype=torch.float32) if has_share else None
     return q.new_empty((*q.shape[:3], v.shape[3])), lse, share
@@ -88,8 +93,8 @@ def attention_backward(
         return q.new_zeros(q.shape), k.new_zeros(k.shape), v.new_zeros(v.shape)
     gradients = q.new_empty(q.shape), k.new_empty(k.shape), v.new_empty(v.shape)
     lengths = None if lengths is None else lengths.contiguous()
+    dout = dout if dout.stride(3) == 1 else dout.contiguous()  # such as the gradient of a sum
     with torch.cuda.device_of(q):
-        delta, dout = deltas(dout.contiguous(), out, share)
-        saved = Saved(q, k, v, dout, mask, lengths, lse, delta)
+        saved = Saved(q, k, v, mask, lengths, out, lse, share, dout)
         launch_attention_gradients(saved, scale_for(q, scale), causal, *gradients)
     return gradients

@@ -12,8 +12,9 @@ import triton.language as tl
 from torch import Tensor
 
 from ..common.activations import LOG2_E
+from ..common.device import has_tensor_cores
 from ..common.shapes import cdiv, next_power_of_2
-from ..common.tiles import dot, grouped_tile
+from ..common.tiles import dot, dot_precision, grouped_tile
 from .heads import load_rows, real_keys, store_rows, strides_of_mask, with_mask
 from .tiles import tile_options
 
@@ -22,6 +23,7 @@ from .tiles import tile_options
 def delta_kernel(
     dout_ptr, out_ptr, share_ptr, delta_ptr, shared_dout_ptr, dout_strides, out_strides,
     n_heads, n_queries, D_V: tl.constexpr, BLOCK_M: tl.constexpr, BLOCK_D: tl.constexpr,
+    PRECISION: tl.constexpr,
 ):  # fmt: skip
     """delta is the sum of dout * out along each row. A program makes BLOCK_M of one head's."""
     blocks = tl.cdiv(n_queries, BLOCK_M)
@@ -35,7 +37,10 @@ def delta_kernel(
         share = tl.load(share_ptr + places, mask=inside, other=0.0)
         dout = (dout * share[:, None]).to(dout.dtype)
         store_rows(shared_dout_ptr, places, inside, dout, D_V)
-    delta = tl.sum(dout.to(tl.float32) * out.to(tl.float32), axis=1)
+    # As the diagonal of a product, it is rounded as dout @ v.T is. Where one key has all the weight,
+    # the two then cancel exactly.
+    on_diagonal = queries[:, None] == queries[None, :]
+    delta = tl.sum(tl.where(on_diagonal, dot(dout, out.T, None, PRECISION), 0.0), axis=1)
     tl.store(delta_ptr + places, delta, mask=inside)
 
 
@@ -125,16 +130,17 @@ def attention_dkv_kernel(
 
 
 class Saved(NamedTuple):
-    """What both kernels read, in the order of their arguments."""
+    """The forward pass's inputs and outputs, and the gradient of `out`."""
 
     q: Tensor
     k: Tensor
     v: Tensor
-    dout: Tensor
     mask: Tensor | None
     lengths: Tensor | None
+    out: Tensor
     lse: Tensor
-    delta: Tensor
+    share: Tensor | None
+    dout: Tensor
 
 
 def deltas(dout: Tensor, out: Tensor, share: Tensor | None) -> tuple[Tensor, Tensor]:
@@ -142,11 +148,10 @@ def deltas(dout: Tensor, out: Tensor, share: Tensor | None) -> tuple[Tensor, Ten
     B, H, n_queries, width = out.shape
     delta = out.new_empty((B, H, n_queries), dtype=torch.float32)
     shared = None if share is None else out.new_empty(out.shape)
-    block_d = next_power_of_2(width)
-    block_m = min(2048 // block_d, 128)
+    block_m, block_d = 16 if width > 128 else 32, max(next_power_of_2(width), 16)
     delta_kernel[(B * H * cdiv(n_queries, block_m),)](
         dout, out, share, delta, shared, dout.stride(), out.stride(), H, n_queries,
-        width, block_m, block_d,
+        width, block_m, block_d, dot_precision(out.dtype),
     )  # fmt: skip
     return delta, dout if shared is None else shared
 
@@ -154,13 +159,18 @@ def deltas(dout: Tensor, out: Tensor, share: Tensor | None) -> tuple[Tensor, Ten
 def launch_portable_gradients(
     saved: Saved, scale: float, causal: bool, dq: Tensor, dk: Tensor, dv: Tensor
 ) -> None:
-    q, k, v, dout, mask = saved[:5]
+    q, k, v, mask, lengths, out, lse, share, dout = saved
+    if not has_tensor_cores(q) and max(q.shape[3], v.shape[3]) > 64:
+        # Triton would keep whole 16-bit rows in each thread's registers, and spill them.
+        q, k, v, out, dout = (x.float() for x in (q, k, v, out, dout))
+    delta, dout = deltas(dout, out, share)
+    inputs = (q, k, v, dout, mask, lengths, lse, delta)
     (B, H, n_queries, _), (_, kv_heads, n_keys, _) = q.shape, k.shape
     strides = (q.stride(), k.stride(), v.stride(), dout.stride(), strides_of_mask(mask))
     rest = (*strides, H, H // kv_heads, n_queries, n_keys, scale, causal)
     options = tile_options("dq", q, k, v, mask, dout)
     programs = B * H * cdiv(n_queries, options["BLOCK_M"])
-    attention_dq_kernel[(programs,)](*saved, dq, *rest, **options)
+    attention_dq_kernel[(programs,)](*inputs, dq, *rest, **options)
     options = tile_options("dkv", q, k, v, mask, dout)
     programs = B * kv_heads * cdiv(n_keys, options["BLOCK_N"])
-    attention_dkv_kernel[(programs,)](*saved, dk, dv, *rest, **options)
+    attention_dkv_kernel[(programs,)](*inputs, dk, dv, *rest, **options)

@@ -101,7 +101,7 @@ def launch_few_queries(
 ) -> None:  # fmt: skip
     (B, H, n_queries, _), (_, kv_heads, n_keys, width) = q.shape, v.shape
     gpu, group, n_rows = describe_gpu(q.device), H // kv_heads, B * H * n_queries
-    options = tile_options("few" if group * n_queries <= 16 else "part", q, k, v, mask)
+    options = tile_options("decoding", q, k, v, mask)
     programs = B * kv_heads * cdiv(group * n_queries, options["BLOCK_M"])
     parts = count_parts(programs, 2 * gpu.sms, cdiv(n_keys, options["BLOCK_N"]))
     acc = q.new_empty((n_rows, parts, width), dtype=torch.float32)

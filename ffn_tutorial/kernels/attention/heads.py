@@ -1,5 +1,7 @@
 """Reading rows of a (B, H, S, D) tensor through its strides, and which scores are kept."""
 
+from typing import Any
+
 import triton
 import triton.language as tl
 from torch import Tensor
@@ -52,10 +54,14 @@ def with_mask(scores, mask_ptr, strides, batch, head, i, j, n_queries, n_keys):
     return scores
 
 
-def strides_of_mask(mask: Tensor | None) -> tuple[int | None, ...] | None:
+def strides_of_mask(mask: Tensor | None) -> Any:
     """As (B, H, queries, keys). The third is None if every query has the same row."""
     if mask is None:
         return None
     steps = [step if size > 1 else 0 for size, step in zip(mask.shape, mask.stride(), strict=True)]
     batch, head, query, key = [0] * (4 - mask.ndim) + steps
     return batch, head, query or None, key
+
+
+def has_one_row(mask: Tensor) -> bool:
+    return strides_of_mask(mask)[2] is None

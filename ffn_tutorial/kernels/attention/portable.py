@@ -49,8 +49,8 @@ def attend(
 def keep_for_backward(lse_ptr, share_ptr, places, inside, maximum, total):
     """The log-sum-exp. With nothing kept it is +inf, so that exp(score - lse) is 0.
 
-    A float mask can make the maximum so large that adding log(total) changes nothing. `share` is
-    the factor by which exp(score - lse) must then be corrected, and is otherwise 1.
+    Added to a large maximum, log(total) loses digits: all of them, under a float mask of -1e38.
+    `share` is the factor that corrects exp(score - lse) for this.
     """
     if lse_ptr is not None:
         lse = tl.where(total == 0, float("inf"), maximum + tl.log(total))

@@ -66,3 +66,32 @@ def inside(start, BLOCK: tl.constexpr, size):
 def halves(x):
     """The left and right halves of a tile. Each thread keeps the values that it has."""
     return tl.split(x.reshape(x.shape[0], 2, x.shape[1] // 2).permute(0, 2, 1))
+
+
+def head_strides(x: Tensor) -> list[int]:
+    """A dimension of size 1 may have any stride, so it is given one that TMA accepts."""
+    return [
+        step if size > 1 else 8 for size, step in zip(x.shape[:3], x.stride(), strict=False)
+    ] + [1]
+
+
+def can_describe_heads(x: Tensor) -> bool:
+    """Whether a (B, H, S, D) tensor has 16 bits, and contiguous rows that start on 16 bytes."""
+    are_aligned = all(step % 8 == 0 and 0 < step < MOST_STRIDE for step in head_strides(x)[:3])
+    is_plain = x.element_size() == 2 and x.stride(3) == 1 and x.numel() > 0
+    return is_plain and are_aligned and x.data_ptr() % 16 == 0 and x.shape[3] % 8 == 0
+
+
+def describe_heads(x: Tensor, rows: int, cols: int) -> Descriptor:
+    """Blocks of rows × cols of one head."""
+    return Descriptor(x, x.shape, head_strides(x), [1, 1, rows, cols])
+
+
+@triton.jit
+def load_head_block(desc, batch, head, row):
+    return desc.load([batch, head, row, 0]).reshape(desc.block_shape[2], desc.block_shape[3])
+
+
+@triton.jit
+def store_head_block(desc, batch, head, row, x):
+    desc.store([batch, head, row, 0], x.to(desc.dtype).reshape(1, 1, x.shape[0], x.shape[1]))
