@@ -148,7 +148,7 @@ def deltas(dout: Tensor, out: Tensor, share: Tensor | None) -> tuple[Tensor, Ten
     B, H, n_queries, width = out.shape
     delta = out.new_empty((B, H, n_queries), dtype=torch.float32)
     shared = None if share is None else out.new_empty(out.shape)
-    block_m, block_d = 16 if width > 128 else 32, max(next_power_of_2(width), 16)
+    block_m, block_d = 16, max(next_power_of_2(width), 16)
     delta_kernel[(B * H * cdiv(n_queries, block_m),)](
         dout, out, share, delta, shared, dout.stride(), out.stride(), H, n_queries,
         width, block_m, block_d, dot_precision(out.dtype),
