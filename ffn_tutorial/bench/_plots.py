@@ -54,7 +54,8 @@ def draw_ratios(rows: Sequence[Row]) -> Figure:
     figure = new_figure(
         1.5 + 0.3 * len(rows),
         "a bar is the fastest peer's time over ours, so past the line we win, and a hatched bar is "
-        "a loss. The peers are eager PyTorch, torch.compile, cuBLASLt, Liger and FlashInfer.",
+        "a loss. The peers are eager PyTorch, torch.compile, cuBLASLt, Liger, FlashInfer and PyTorch's "
+        "attention back ends.",
     )
     axes = figure.subplots()
     ratios = [row.ratio() or 0.0 for row in rows]

@@ -1022,4 +1022,5 @@ ft.course.show_source("matmul/hopper/tiles")
 #
 # </details>
 #
-# Next: [17 · Practice](17_practice.ipynb), where each problem starts from a blank page.
+# Next: [13 · FlashAttention](13_flash_attention.ipynb). Or go to [17 · Practice](17_practice.ipynb),
+# where each problem starts from a blank page.

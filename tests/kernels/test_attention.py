@@ -6,13 +6,14 @@ import random
 import pytest
 import torch
 import torch.nn.functional as F
-from support import DEVICE, DTYPES, LAYOUTS, SMOLLM, assert_close, rand, watched, widen
+from support import DEVICE, DTYPES, LAYOUTS, SMOLLM, assert_close, check_op, rand, watched, widen
 
 import ffn_tutorial as ft
 from ffn_tutorial._cli.demo import TEXT
 from ffn_tutorial.bench._timing import peak_bytes
 from ffn_tutorial.kernels.attention import hopper, tiles
 from ffn_tutorial.kernels.attention.few_queries import count_parts
+from ffn_tutorial.kernels.attention.hopper_backward import heads_for_each_program
 
 HALF = DTYPES[-1]
 SPLIT = ["attention_part_kernel", "attention_merge_kernel"]
@@ -146,14 +147,15 @@ def test_the_hopper_kernels(as_gpu, n_queries, n_keys, D, D_V, mask, causal):
     as_gpu(90, sms=3)  # so each program takes several tiles
     q, k, v = heads(2, 4, 2, n_queries, n_keys, D, layout="tokens first", D_V=D_V)
     backward = HOPPER_BACKWARD if D <= 128 and mask != "float" else PORTABLE[1]
-    assert check(q, k, v, padding(2, n_keys, mask), causal=causal) == (HOPPER_FORWARD, backward)
+    kernels = check(q, k, v, padding(2, n_keys, mask), causal=causal)
+    assert (kernels[0], kernels[1][: len(backward)]) == (HOPPER_FORWARD, backward)
 
 
 @pytest.mark.parametrize("why", ["fp32", "lengths", "a full mask", "unaligned", "another Triton"])
 def test_falling_to_the_portable_attention(as_gpu, monkeypatch, why):
     as_gpu(90, sms=3)
     dtype = torch.float32 if why == "fp32" else HALF
-    q, k, v = heads(1, 2, 1, 70, 100, 64, dtype, why if why in LAYOUTS else "contiguous")
+    q, k, v = heads(1, 2, 2, 70, 100, 64, dtype, why if why in LAYOUTS else "contiguous")
     mask = rand(70, 100) > 0 if why == "a full mask" else None
     monkeypatch.setattr(hopper, "KNOWS_GLUON", why != "another Triton")
     forward, backward = check(q, k, v, mask, lengths=integers(77) if why == "lengths" else None)
@@ -196,7 +198,26 @@ def test_the_keys_are_split_among_the_sms(as_gpu, sms):
     as_gpu(90, sms=sms)
     q, k, v = heads(1, 6, 2, 3, 1500, 64)
     assert check(q, k, v, rand(6, 3, 1500) > 0)[0] == SPLIT
-    assert 2 * count_parts(2, 2 * sms, steps=512) >= min(sms, 128)
+
+
+def test_the_keys_are_split_only_as_far_as_the_sms_need():
+    assert [count_parts(programs, 132, 512, False) for programs in (1, 8, 128)] == [64, 16, 1]
+    assert count_parts(128, 132, 512, True) == 8 and count_parts(8, 132, 3, True) == 1
+
+
+@pytest.mark.parametrize("dtype", DTYPES, ids=str)
+def test_keys_that_are_not_split_take_one_launch(as_gpu, dtype):
+    as_gpu(90, sms=4)
+    inputs = *heads(2, 6, 2, 3, 300, 40, dtype), padding(2, 300, "bool")
+    assert check_op("attention", *inputs, terms=340, roundings=2) == SPLIT[:1]
+
+
+@pytest.mark.parametrize(("sms", "D", "parts"), [(2, 64, 1), (4, 128, 2), (6, 64, 3), (132, 72, 6)])
+def test_a_group_is_shared_out_when_its_keys_are_few(as_gpu, sms, D, parts):
+    as_gpu(90, sms=sms)
+    assert heads_for_each_program(6, 6, sms) == 6 // parts
+    _, backward = check(*heads(2, 6, 1, 150, 150, D), padding(2, 150, "bool"), causal=True)
+    assert backward == HOPPER_BACKWARD + ["column_sum_kernel"] * 2 * (parts > 1)
 
 
 @pytest.mark.parametrize("n_queries", [2, 150])
@@ -276,16 +297,16 @@ def test_bad_input_is_refused_before_any_launch(change, error, words):
 @pytest.mark.parametrize("mask", [None, "bool", "float"])
 def test_memory_grows_linearly_and_keys_are_not_expanded(mask):
     def beyond_the_results(n):
-        inputs = [x.requires_grad_() for x in heads(1, 16, 1, n, n, 64)]
-        dout, kept = torch.randn_like(inputs[0]), padding(1, n, mask)
+        inputs = [x.requires_grad_() for x in heads(8, 16, 4, n, n, 64)]
+        dout, kept = torch.randn_like(inputs[0]), padding(8, n, mask)
         peak = peak_bytes(
             lambda: torch.autograd.grad(ft.attention(*inputs, kept, causal=True), inputs, dout)
         )
         return peak - sum(x.nbytes for x in (*inputs, dout))
 
-    floats_a_row, slack = 3 + 32 * (mask == "float"), 2**21  # the allocator rounds up
+    floats_a_row, slack = 3 + 32 * (mask == "float"), 2**23  # the allocator rounds up
     for n in (1024, 10240):
-        assert 0 < beyond_the_results(n) <= 4 * 16 * n * floats_a_row + slack
+        assert 0 < beyond_the_results(n) <= 4 * 8 * 16 * n * floats_a_row + slack
 
 
 def test_the_activations_of_smollm2(monkeypatch):

@@ -4,6 +4,7 @@ The heads that share a key head become rows of one tile, so the cache is read on
 worked out on the GPU from `lengths`, so one captured graph serves every length.
 """
 
+import functools
 from typing import Any
 
 import torch
@@ -32,6 +33,7 @@ def attention_part_kernel(
     """A program takes BLOCK_M of a key head's group × n_queries rows over one part of its keys.
 
     It leaves their sums in acc, (all rows, parts, D_V), and in maximum and total, (all rows, parts).
+    Without those two there is one part, and acc is the finished output.
     """
     if PDL:
         gdc_wait()
@@ -54,9 +56,12 @@ def attention_part_kernel(
         tl.cast(scale, tl.float32), D, D_V, BLOCK_N, PRECISION,
     )  # fmt: skip
     places = (pair * n_rows + rows) * parts + part
-    store_rows(acc_ptr, places, rows < n_rows, acc, D_V)
-    tl.store(maximum_ptr + places, maximum, mask=rows < n_rows)
-    tl.store(total_ptr + places, total, mask=rows < n_rows)
+    if total_ptr is None:
+        store_rows(acc_ptr, places, rows < n_rows, acc * inverse_or_one(total)[:, None], D_V)
+    else:
+        store_rows(acc_ptr, places, rows < n_rows, acc, D_V)
+        tl.store(maximum_ptr + places, maximum, mask=rows < n_rows)
+        tl.store(total_ptr + places, total, mask=rows < n_rows)
 
 
 @triton.jit(do_not_specialize=["parts"])
@@ -89,10 +94,19 @@ def suits_few_queries(q: Tensor, k: Tensor, *rest: Any) -> bool:
     return n_keys > 128 and (n_queries <= 16 or (is_idle and n_keys >= 16 * n_queries))
 
 
-def count_parts(programs: int, slots: int, steps: int) -> int:
-    """As many as fill the slots once. If there are few, enough for an even last round too."""
-    parts = slots // programs if 4 * programs <= slots else cdiv(4 * slots, programs)
-    return max(min(parts, steps // 2, MOST_PARTS), 1)
+@functools.lru_cache(maxsize=1024)
+def count_parts(programs: int, sms: int, steps: int, are_ragged: bool) -> int:
+    """The fewest that leave few SMs idle in the last round. Two programs fit on an SM.
+
+    With `lengths`, one sequence may have nearly all of the keys, so each is always split.
+    """
+
+    def busy_share(parts: int) -> float:
+        slots = sms if programs * parts <= sms else 2 * sms
+        return min(programs * parts / (cdiv(programs * parts, slots) * slots), 0.95)
+
+    most = max(min(steps // 2, MOST_PARTS), 1)
+    return max(range(min(8, most) if are_ragged else 1, most + 1), key=busy_share)
 
 
 def launch_few_queries(
@@ -103,16 +117,20 @@ def launch_few_queries(
     gpu, group, n_rows = describe_gpu(q.device), H // kv_heads, B * H * n_queries
     options = tile_options("decoding", q, k, v, mask)
     programs = B * kv_heads * cdiv(group * n_queries, options["BLOCK_M"])
-    parts = count_parts(programs, 2 * gpu.sms, cdiv(n_keys, options["BLOCK_N"]))
-    acc = q.new_empty((n_rows, parts, width), dtype=torch.float32)
-    maxima, totals = acc.new_empty((n_rows, parts)), acc.new_empty((n_rows, parts))
+    parts = count_parts(programs, gpu.sms, cdiv(n_keys, options["BLOCK_N"]), lengths is not None)
+    is_merged = parts > 1 or lse is not None
+    acc, maxima, totals = out, None, None
+    if is_merged:
+        acc = q.new_empty((n_rows, parts, width), dtype=torch.float32)
+        maxima, totals = acc.new_empty((n_rows, parts)), acc.new_empty((n_rows, parts))
     pdl = {"PDL": True, "launch_pdl": True} if has_pdl(gpu) else {"PDL": False}
     attention_part_kernel[(programs * parts,)](
         q, k, v, mask, lengths, acc, maxima, totals,
         q.stride(), k.stride(), v.stride(), strides_of_mask(mask),
         kv_heads, group, n_queries, n_keys, parts, scale, causal, **pdl, **options,
     )  # fmt: skip
-    attention_merge_kernel[(n_rows,)](
-        acc, maxima, totals, out, lse, share, parts,
-        D_V=width, BLOCK_PARTS=8 if parts <= 8 else MOST_PARTS, BLOCK_D=next_power_of_2(width), **pdl,
-    )  # fmt: skip
+    if is_merged:
+        attention_merge_kernel[(n_rows,)](
+            acc, maxima, totals, out, lse, share, parts, D_V=width,
+            BLOCK_PARTS=16 if parts <= 16 else MOST_PARTS, BLOCK_D=next_power_of_2(width), **pdl,
+        )  # fmt: skip

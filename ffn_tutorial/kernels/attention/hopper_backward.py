@@ -12,6 +12,8 @@ import triton.language as tl
 from torch import Tensor
 
 from ..common.activations import LOG2_E
+from ..common.column_sum import column_sum_kernel
+from ..common.device import describe_gpu
 from ..common.shapes import cdiv
 from ..common.tiles import dot, grouped_tile
 from ..tuning.launch_cache import current_stream
@@ -40,7 +42,7 @@ def hopper_dq_kernel(
     q_desc, k_desc, v_desc, dout_desc, out_desc, dq_desc, mask_ptr, lse_ptr, rows_ptr, mask_strides,
     n_heads, group, n_queries, n_keys, ahead, scale,
 ):  # fmt: skip
-    """As `attention_dq_kernel`. Query i sees keys to i + ahead. rows is (B, n_heads, 2, padded)."""
+    """As `attention_dq_kernel`. Query i sees keys to i + ahead. rows is (B × n_heads × 2, padded)."""
     BLOCK_M: tl.constexpr = q_desc.block_shape[2]
     BLOCK_N: tl.constexpr = k_desc.block_shape[2]
     blocks = tl.cdiv(n_queries, BLOCK_M)
@@ -79,18 +81,27 @@ def hopper_dq_kernel(
     store_head_block(dq_desc, batch, head, first, dq * scale)
 
 
-@triton.jit(do_not_specialize=["kv_heads", "group", "n_queries", "n_keys", "ahead"])
+@triton.jit(
+    do_not_specialize=["pairs", "kv_heads", "group", "each", "n_queries", "n_keys", "ahead"]
+)
 def hopper_dkv_kernel(
     q_desc, k_desc, v_desc, dout_desc, dk_desc, dv_desc, rows_desc, mask_ptr, mask_strides,
-    kv_heads, group, n_queries, n_keys, ahead, scale,
+    pairs, kv_heads, group, each, n_queries, n_keys, ahead, scale,
 ):  # fmt: skip
-    """As `attention_dkv_kernel`, with its two loops made one."""
+    """As `attention_dkv_kernel`, with its two loops made one. `pairs` is B × kv_heads.
+
+    With `each`, a program takes only that many of a group's heads, and dk and dv hold a whole
+    batch for every such part.
+    """
     BLOCK_M: tl.constexpr = q_desc.block_shape[2]
     BLOCK_N: tl.constexpr = k_desc.block_shape[2]
     # The second product can overlap the exponentials, but a third program is worth more if it fits.
     EARLY: tl.constexpr = k_desc.block_shape[3] > 64
     blocks = tl.cdiv(n_keys, BLOCK_N)
-    pair, block = grouped_tile(tl.program_id(0), tl.num_programs(0) // blocks, blocks, 8)
+    place, block = grouped_tile(tl.program_id(0), tl.num_programs(0) // blocks, blocks, 8)
+    pair, first_member, members = place, 0, group
+    if each is not None:
+        pair, first_member, members = place % pairs, place // pairs * each, each
     batch, kv_head, first = pair // kv_heads, pair % kv_heads, block * BLOCK_N
     scale = tl.cast(scale, tl.float32)
 
@@ -99,9 +110,9 @@ def hopper_dkv_kernel(
     dk, dv = tl.zeros(k.shape, tl.float32), tl.zeros(k.shape, tl.float32)
     skipped = tl.minimum(tl.maximum(first - ahead, 0), n_queries - 1) // BLOCK_M
     steps = tl.cdiv(n_queries, BLOCK_M) - skipped
-    tl.assume(steps * group > 0)
-    for turn in range(steps * group):
-        member, start = turn // steps, (skipped + turn % steps) * BLOCK_M
+    tl.assume(steps * members > 0)
+    for turn in range(steps * members):
+        member, start = first_member + turn // steps, (skipped + turn % steps) * BLOCK_M
         cols = tl.arange(0, BLOCK_M)
         q = load_head_block(q_desc, batch, kv_head * group + member, start)
         dout = load_head_block(dout_desc, batch, kv_head * group + member, start)
@@ -126,8 +137,8 @@ def hopper_dkv_kernel(
         ptrs = mask_ptr + batch.to(tl.int64) * mask_strides[0] + keys.to(tl.int64) * mask_strides[3]
         keep = tl.load(ptrs, mask=keys < n_keys, other=0) != 0
         dk, dv = tl.where(keep, dk, 0.0), tl.where(keep, dv, 0.0)
-    store_head_block(dk_desc, batch, kv_head, first, dk * scale)
-    store_head_block(dv_desc, batch, kv_head, first, dv)
+    store_head_block(dk_desc, place // kv_heads, kv_head, first, dk * scale)
+    store_head_block(dv_desc, place // kv_heads, kv_head, first, dv)
 
 
 def suits_hopper_gradients(
@@ -141,17 +152,22 @@ def suits_hopper_gradients(
     return is_narrow and suits_tma((q, k, v, out, dout, dq), mask, lengths)
 
 
+def heads_for_each_program(group: int, programs: int, sms: int) -> int:
+    """The whole group, unless so few programs would leave SMs idle."""
+    divisors = (each for each in range(group, 1, -1) if group % each == 0)
+    return next((each for each in divisors if programs * (group // each) >= 3 * sms), 1)
+
+
 def launch_hopper_gradients(
     saved: Saved, scale: float, causal: bool, dq: Tensor, dk: Tensor, dv: Tensor
 ) -> None:
     q, k, v, mask, _, out, lse, _, dout = saved
     (B, H, n_queries, D), (_, kv_heads, n_keys, width) = q.shape, v.shape
-    block_d = 64 if max(D, width) <= 64 else 128
+    block_d, group = 64 if max(D, width) <= 64 else 128, H // kv_heads
     (block_m, dq_options), (block_n, dkv_options) = HOPPER_GRADIENT_TILES[block_d]
     padded = cdiv(n_queries, block_m) * block_m
     rows = q.new_empty((B * H * 2, padded), dtype=torch.float32)
-    strides = strides_of_mask(mask)
-    sizes = (H // kv_heads, n_queries, n_keys, 0 if causal else n_keys)
+    strides, rest = strides_of_mask(mask), (n_queries, n_keys, 0 if causal else n_keys, scale)
 
     def blocks(height: int, *tensors: Tensor) -> list[Any]:
         return [describe_heads(x, height, block_d) for x in tensors]
@@ -159,10 +175,20 @@ def launch_hopper_gradients(
     current_stream()
     hopper_dq_kernel[(B * H * padded // block_m,)](
         *blocks(block_m, q), *blocks(WALKED_ROWS, k, v), *blocks(block_m, dout, out, dq),
-        mask, lse, rows, strides, H, *sizes, scale, **dq_options,
+        mask, lse, rows, strides, H, group, *rest, **dq_options,
     )  # fmt: skip
-    hopper_dkv_kernel[(B * kv_heads * cdiv(n_keys, block_n),)](
+
+    programs = B * kv_heads * cdiv(n_keys, block_n)
+    each = heads_for_each_program(group, programs, describe_gpu(q.device).sms)
+    parts, sums = group // each, [dk, dv]
+    if parts > 1:
+        sums = [x.new_empty((parts * B, *x.shape[1:]), dtype=torch.float32) for x in sums]
+    hopper_dkv_kernel[(programs * parts,)](
         *blocks(WALKED_ROWS, q), *blocks(block_n, k, v), *blocks(WALKED_ROWS, dout),
-        *blocks(block_n, dk, dv), describe(rows, 1, WALKED_ROWS), mask, strides,
-        kv_heads, *sizes, scale, **dkv_options,
+        *blocks(block_n, *sums), describe(rows, 1, WALKED_ROWS), mask, strides,
+        B * kv_heads, kv_heads, group, each if parts > 1 else None, *rest, **dkv_options,
     )  # fmt: skip
+    if parts > 1:
+        for total, of_parts in zip((dk, dv), sums, strict=True):
+            size = total.numel()
+            column_sum_kernel[(cdiv(size, 512),)](of_parts, total, parts, size, size, 1, 8, 512)
