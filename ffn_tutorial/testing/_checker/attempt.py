@@ -9,6 +9,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from .._compare import finite_part
 from .call import Call
 from .expected import OnTheCpu, as_given, evaluate, exactly, same_bits
 from .outcome import Outcome, on_the_cpu, parts_to_compare
@@ -168,6 +169,9 @@ class Attempt(Call):
     def is_near(self, imitation: list[Tensor]) -> bool:
         """Whether the outputs are wrong, and are these to within rounding."""
         if self.values_are_right or not self._fits(imitation):
+            return False
+        # The tolerance grows with the imitation, and an infinite one would let anything match.
+        if not all(finite_part(x.double()).square().sum().isfinite() for x in imitation):
             return False
         pairs = enumerate(zip(self.outputs, imitation, strict=True))
         return not any(bool(self.tolerance.is_far(i, *pair).any()) for i, pair in pairs)

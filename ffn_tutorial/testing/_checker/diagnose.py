@@ -16,7 +16,7 @@ from .explain import explain_values, with_its_slip
 from .refusals import is_refusal
 from .report import Finding
 from .sandbox import storage_of
-from .trace import tensors_in
+from .trace import Access, tensors_in
 
 
 def symptom(attempt: Attempt) -> str | None:
@@ -138,12 +138,22 @@ def _wrong_dtype(attempt: Attempt) -> Finding | None:
             continue
         sentence = f"{name[0].upper()}{name[1:]} is {output.dtype}, and should be {dtype}"
         hint = "tl.store converts to the output's dtype, so only the allocation has to change."
+        if output.itemsize > dtype.itemsize and _is_summed_in_memory(attempt, name):
+            hint = (
+                f"Atomics add to it, so keep that buffer, and convert at the end with .to({dtype})."
+            )
         if attempt.exercise.example is None:
             sentence += " like the input" * (attempt.exercise.dtypes is None)
         elif not attempt.exercise.must_be_own_kernel:
             hint += f" If it is meant to be, pass dtypes=[{', '.join(_dtypes_of(attempt))}]."
         return Finding("wrong-dtype", f"{sentence}.", hint)
     return None
+
+
+def _is_summed_in_memory(attempt: Attempt, name: str) -> bool:
+    live = attempt.live_outputs[attempt.output_names.index(name)]
+    summed = {access.region.storage for access in attempt.accesses if access.kind == "atomic"}
+    return isinstance(live, Tensor) and storage_of(live) in summed
 
 
 def _dtypes_of(attempt: Attempt) -> list[str]:
@@ -236,12 +246,17 @@ def _ignored_stride(attempt: Attempt) -> Finding | None:
 
     if not views or not passes_with_copies(views):
         return None
-    culprits = next(([i] for i in views if len(views) > 1 and passes_with_copies([i])), views)
+    culprits = views
+    for view in reversed(views):
+        if (rest := [i for i in culprits if i != view]) and passes_with_copies(rest):
+            culprits = rest
     names = [attempt.exercise.parameters[i] for i in culprits]
     loads = [a for a in attempt.accesses if attempt.parameter_of(a.region) in names]
     fault = "ignored"
     if attempt.strays and all(stray.kind != "load" for stray in attempt.strays):
         fault, loads = "wrong in a store", attempt.strays
+    elif stores := _stores_as_if_contiguous(attempt):
+        fault, loads = "ignored in a store", stores
     return Finding(
         "stride-ignored",
         f"A stride is {fault}: the result is right only when `{'` and `'.join(names)}` "
@@ -250,6 +265,18 @@ def _ignored_stride(attempt: Attempt) -> Finding | None:
         "say for this input, and for an output made with empty_like?",
         str(next((a.line for a in loads if a.outside.any()), loads[0].line) if loads else ""),
     )
+
+
+def _stores_as_if_contiguous(attempt: Attempt) -> list[Access]:
+    """The output's stores, if it is not contiguous, and its memory holds the right values in order."""
+    out = attempt.output_region if attempt.has_right_shapes else None
+    if out is None or out.is_contiguous:
+        return []
+    order = sorted(range(len(out.shape)), key=lambda axis: -out.strides[axis])
+    in_memory = attempt.output.permute(order).reshape(out.shape)
+    if attempt.tolerance.differs(attempt.which, in_memory).any():
+        return []
+    return [a for a in attempt.accesses if a.kind != "load" and a.region.storage == out.storage]
 
 
 def _ignored_stride_of_gradient(attempt: Attempt) -> Finding | None:

@@ -7,12 +7,11 @@ from .maps import Map
 from .trace import Access
 
 
-def program_of(access: Access) -> str:
-    """A program's id, without the grid axes that it does not use."""
-    ids = list(access.program)
-    while len(ids) > 1 and ids[-1] == 0:
-        ids.pop()
-    return str(ids[0] if len(ids) == 1 else tuple(ids))
+def program_of(attempt: Attempt, access: Access) -> str:
+    """A program's id, without the last axes if its grid does not use them."""
+    grid = next(x.grid for x in attempt.launches if any(a is access for a in x.accesses))
+    last = max((axis for axis, size in enumerate(grid) if size > 1), default=0)
+    return str(access.program[: last + 1] if last else access.program[0])
 
 
 def _tell_apart(*values: float) -> list[str]:
@@ -31,17 +30,17 @@ def describe_evidence(attempt: Attempt) -> str:
     if attempt.strays:
         stray = attempt.strays[0]
         offsets, region = stray.offsets[stray.outside], stray.region
-        turn = f", on turn {stray.turn} of its loop," if stray.turn else ""
+        turn = f", on turn {stray.turn + 1} of its loop," if stray.turn else ""
         facts.append(
-            f"Program {program_of(stray)}{turn} has {offsets.size} unmasked lane(s) outside "
-            f"`{region.name}`, the first at offset {offsets[0]}. That tensor has shape "
+            f"Program {program_of(attempt, stray)}{turn} has {offsets.size} unmasked lane(s) "
+            f"outside `{region.name}`, the first at offset {offsets[0]}. That tensor has shape "
             f"{region.shape} and strides {region.strides}."
         )
     if attempt.collision is not None:
         first, second, _ = attempt.collision
-        who = f"Programs {program_of(first)} and {program_of(second)}"
+        who = f"Programs {program_of(attempt, first)} and {program_of(attempt, second)}"
         if first is second:
-            who = f"Two lanes of program {program_of(first)}"
+            who = f"Two lanes of program {program_of(attempt, first)}"
         facts.append(f"{who} both store to the same place in `{first.region.name}`.")
     if not attempt.values_are_right:
         wrong, missing = attempt.wrong, attempt.unwritten
@@ -73,7 +72,7 @@ def draw_maps(attempt: Attempt) -> list[Map]:
     if attempt.strays:
         stray = attempt.strays[0]
         codes = np.where(stray.outside, 2, np.where(stray.active, 0, 1))
-        title = f"The lanes of that {stray.kind}, in program {program_of(stray)}"
+        title = f"The lanes of that {stray.kind}, in program {program_of(attempt, stray)}"
         maps.append(Map(title, codes, ("inside the tensor", "masked", "outside the tensor")))
     if attempt.collision is not None:
         first, _, addresses = attempt.collision

@@ -70,7 +70,7 @@ def race(attempt: Attempt) -> Finding | None:
     verbs = {"load": "loads", "store": "stores to", "atomic": "atomically updates"}
 
     def describe(access: Access) -> str:
-        return f"{program_of(access)} {verbs[access.kind]} it at {access.line}"
+        return f"{program_of(attempt, access)} {verbs[access.kind]} it at {access.line}"
 
     return Finding(
         "race",

@@ -47,13 +47,20 @@ def reads_uninitialised_memory(attempt: Attempt) -> Finding | None:
     )
 
 
+def _own_launches(attempt: Attempt) -> list[tuple[str, dict[str, int | float]]]:
+    return [(x.kernel, x.constants) for x in attempt.launches if not x.from_package]
+
+
 def fine_in_fp32(attempt: Attempt) -> Finding | None:
+    """A launcher may choose other tiles for fp32, and then the dtype is not all that changed."""
+
     def is_narrow(x: Any) -> bool:
         return is_real(x) and x.element_size() < 4
 
     if not any(map(is_narrow, attempt.args)):
         return None
-    if not is_right_on(attempt, [x.float() if is_narrow(x) else x for x in attempt.args]):
+    wide = retry(attempt, [x.float() if is_narrow(x) else x for x in attempt.args])
+    if wide is None or not wide.values_are_right or _own_launches(wide) != _own_launches(attempt):
         return None
     harm = "loses digits" if attempt.output.isfinite().all() else "overflows"
     return Finding(
@@ -163,7 +170,7 @@ def input_misused(attempt: Attempt) -> Finding | None:
     [(name, word)] = cures.items()
     return Finding(
         "input-misused",
-        f"The result is right when `{name}` is {word}, so the mistake is in how `{name}` is used.",
+        f"The result is right when `{name}` is {word}, so look at each step that it has a part in.",
         f"Follow `{name}` from the launcher to the store, and compare each step with the formula.",
     )
 

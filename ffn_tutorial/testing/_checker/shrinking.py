@@ -33,6 +33,7 @@ def shrink(examiner: Examiner, family: Family, failure: Failure) -> Failure:
             return failure
         failure = Failure(replace(made.trial, label="like your example"), made.attempt)
 
+    original = failure
     for dimension, step in family.steps.items():
         sizes, least = failure.trial.sizes, family.small[dimension]
         edges = {n * block + 1 for block in blocks_of(failure.attempt) for n in (1, 2, 4, 8, 16)}
@@ -41,4 +42,7 @@ def shrink(examiner: Examiner, family: Family, failure: Failure) -> Failure:
             fails_at({**sizes, dimension: n}) for n in smaller if least <= n < sizes[dimension]
         )
         failure = next(filter(None, found), failure)
-    return failure
+    if failure is original or "block" not in failure.trial.label:
+        return failure
+    label = f"cut down from {failure.trial.label}"  # it may fit in one block by now
+    return Failure(replace(failure.trial, label=label), failure.attempt)

@@ -58,6 +58,7 @@ class SourceLine(NamedTuple):
     function: str
     number: int  # within its file or notebook cell
     text: str
+    in_package: bool = False
 
     def __str__(self) -> str:
         return f"line {self.number}, in {self.function}: {self.text}"
@@ -72,7 +73,7 @@ def learners_line(frame: FrameType, number: int) -> SourceLine | None:
     ):
         return None
     text = linecache.getline(frame.f_code.co_filename, number).strip()
-    return SourceLine(frame.f_code.co_name, number, text)
+    return SourceLine(frame.f_code.co_name, number, text, library == "ffn_tutorial")
 
 
 @dataclass(frozen=True)
@@ -120,7 +121,7 @@ class Access:
 
     kind: str  # "load", "store" or "atomic"
     program: tuple[int, ...]
-    turn: int  # how often this program had already run this operation
+    turn: int  # how often this program had already run this operation, by way of the same calls
     region: Region  # the kernel argument that the pointer came from
     offsets: np.ndarray  # in elements, from that argument's first
     active: np.ndarray  # False where masked
@@ -259,8 +260,10 @@ class Tracer:
             self._first_program, self._work_before = program, self.work
         self._count(program, active.size)
         line, site = current_line()
-        turn = self._turns[program, site]
-        self._turns[program, site] += 1
+        in_helper = site is not None and site.function != launch.kernel
+        place = (program, _calls_from(launch.kernel) if in_helper else site)
+        turn = self._turns[place]
+        self._turns[place] += 1
         first_tag = tags.flat[0]
         for tag in [first_tag] if (tags == first_tag).all() else np.unique(tags):
             lanes = active & (tags == tag)
@@ -311,6 +314,19 @@ def current_line() -> tuple[SourceLine | None, Site | None]:
             return line, _site(frame.f_code, frame.f_lasti)
         frame = frame.f_back
     return None, None
+
+
+def _calls_from(kernel: str) -> tuple[tuple[str, int], ...]:
+    """Where each running function is, out to the kernel. A helper's load is one for each caller."""
+    calls = []
+    frame: FrameType | None = sys._getframe(1)
+    while frame is not None:
+        if learners_line(frame, frame.f_lineno):
+            calls.append((frame.f_code.co_name, _site(frame.f_code, frame.f_lasti).instruction))
+            if frame.f_code.co_name == kernel:
+                break
+        frame = frame.f_back
+    return tuple(calls)
 
 
 @functools.lru_cache(maxsize=1024)

@@ -13,6 +13,7 @@ from .figures import Figures
 from .units import in_bytes
 
 _UNKNOWN = "?"
+_YOUR_LINE, _PACKAGE_LINE = "Your line", "In the package"
 _CELL = "padding:0.1em 1.2em 0.1em 0;text-align:left;vertical-align:top;white-space:nowrap"
 _MISSED = "font-weight:bold;color:#D55E00"
 
@@ -79,7 +80,8 @@ def _remarks(figures: Figures, advice: Advice | None) -> list[tuple[str, str]]:
     rows = [("Note", figures.gap)] * bool(figures.gap)
     if advice:
         rows.append(("Most worth improving", advice.sentence))
-        rows += [("Your line", str(advice.line))] * bool(advice.line)
+        if advice.line:
+            rows.append((_PACKAGE_LINE if advice.line.in_package else _YOUR_LINE, str(advice.line)))
     elif not figures.gap and not figures.kernels:
         rows.append(("Note", "It launched no Triton kernel."))
     elif not figures.gap:
@@ -94,7 +96,7 @@ def _remarks(figures: Figures, advice: Advice | None) -> list[tuple[str, str]]:
 
 def _as_html(label: str, text: str) -> str:
     text = html.escape(text)
-    if label == "Your line":
+    if label in (_YOUR_LINE, _PACKAGE_LINE):
         return f'<span style="font-family:monospace">{text}</span>'
     return re.sub(r"`(\w+)`", r"<code>\1</code>", text)
 
