@@ -72,7 +72,8 @@ show("out", scores.softmax(0) @ values)
 # `ft.softmax(x, scale=...)`, which multiplies `x` by `scale` before it takes each row's softmax.
 #
 # - `q` is `(M, D)`, and `k` and `v` are `(N, D)`. All are fp32, or all are fp16.
-# - Return the `(M, D)` output, from three launches. PyTorch may take views, but may not compute.
+# - Return the `(M, D)` output, from three launches. PyTorch may take views and make copies, but may
+#   not compute.
 
 
 # %%
@@ -103,9 +104,9 @@ ft.course.check("unfused_attention", unfused_attention)
 #
 # ## Count the bytes
 #
-# Look at **Bytes moved** on the card. The temporary in its advice is the scores, which the package's
-# matmul stores. The shapes explain their size: $D$ is small, usually 64 or 128, while `M` and `N` are
-# in the thousands.
+# Look at **Bytes moved** on the card. The temporary in its advice, `c_desc` on an H100, is the
+# scores: that is what the package's matmul calls its output. The shapes explain their size: $D$ is
+# small, usually 64 or 128, while `M` and `N` are in the thousands.
 
 # %%
 pictures.diagram("attention_shapes")
@@ -178,8 +179,8 @@ pictures.flash_attention()
 # 1. Set **Turn** to 1 and step forward. On which turn do query 13's earlier weights not shrink, and
 #    why?
 # 2. Watch `acc / total`. After every turn it is the exact attention over the keys so far.
-# 3. Stay on turn 2, and move **Query** from 12 to 15. The four share a program and a tile, but each
-#    has its own maximum and its own factor.
+# 3. Stay on turn 2, and move **Query** from 13 to 12. The two share a program and a tile, but each
+#    has its own maximum. One's rises here and the other's does not, so their factors differ.
 #
 # ### From one query to a block
 #
@@ -331,17 +332,17 @@ pictures.flash_attention("causal")
 # of 16 here, and close to half for a long text. Skipping needs no `if`. The loop just ends sooner, at
 # a place that differs from program to program.
 #
-# It is also time for the other dimensions. A model runs `H` heads on each of `B` sequences of `S`
-# tokens, so its tensors are `(B, H, S, D)`. The heads never meet. As in lesson 02's batched matmul,
+# It is also time for the other dimensions. A model runs `H` heads on each of `B` sequences of `T`
+# tokens, so its tensors are `(B, H, T, D)`. The heads never meet. As in lesson 02's batched matmul,
 # one more axis of the grid says which is this program's.
 #
 # ### Exercise 3: causal attention
 #
 # Write the kernel's body. `causal_attention(q, k, v)` returns causal attention for every head.
 #
-# - `q`, `k`, `v` and the result are contiguous, and `(B, H, S, D)`. `S` is from 1 to 32,768.
-# - The loop must not visit the tiles above the diagonal. The checker watches which keys each program
-#   goes to.
+# - `q`, `k`, `v` and the result are contiguous, and `(B, H, T, D)`. `T` is from 1 to 32,768.
+# - Skip the tiles above the diagonal. The checker watches which keys each program goes to. Here and
+#   below it allows one block to spare, so that you may round a loop's bounds.
 # - `BLOCK_M` and `BLOCK_N` may differ.
 #
 # Take two steps. Get the values right with the mask alone, and the checker will tell you so. Then
@@ -351,24 +352,24 @@ pictures.flash_attention("causal")
 # %%
 @triton.jit
 def causal_kernel(
-    q_ptr, k_ptr, v_ptr, out_ptr, S, scale,
+    q_ptr, k_ptr, v_ptr, out_ptr, T, scale,
     D: tl.constexpr, BLOCK_M: tl.constexpr, BLOCK_N: tl.constexpr,
 ):  # fmt: skip
     first = tl.program_id(0) * BLOCK_M  # this program's first query
     head = tl.program_id(1).to(tl.int64)  # from 0 to B * H - 1
     ### BEGIN SOLUTION
-    base = head * S * D
+    base = head * T * D
     queries = first + tl.arange(0, BLOCK_M)
-    q = load_rows(q_ptr + base, queries, S, D, D)
+    q = load_rows(q_ptr + base, queries, T, D, D)
     maximum = tl.full((BLOCK_M,), float("-inf"), tl.float32)
     total = tl.zeros((BLOCK_M,), tl.float32)
     acc = tl.zeros((BLOCK_M, D), tl.float32)
 
     # No query here looks beyond the last of them.
-    for start in range(0, tl.minimum(first + BLOCK_M, S), BLOCK_N):
+    for start in range(0, tl.minimum(first + BLOCK_M, T), BLOCK_N):
         keys = start + tl.arange(0, BLOCK_N)
-        k = load_rows(k_ptr + base, keys, S, D, D)
-        v = load_rows(v_ptr + base, keys, S, D, D)
+        k = load_rows(k_ptr + base, keys, T, D, D)
+        v = load_rows(v_ptr + base, keys, T, D, D)
         scores = tl.dot(q, tl.trans(k)) * scale
         # This hides the spare lanes too: they lie in every real query's future.
         scores = tl.where(keys[None, :] <= queries[:, None], scores, float("-inf"))
@@ -380,15 +381,15 @@ def causal_kernel(
         acc = acc * rescale[:, None] + tl.dot(weights.to(v.dtype), v)
         maximum = raised
 
-    store_rows(out_ptr + base, queries, S, acc / total[:, None], D)
+    store_rows(out_ptr + base, queries, T, acc / total[:, None], D)
     ### END SOLUTION
 
 
 def causal_attention(q: Tensor, k: Tensor, v: Tensor) -> Tensor:
-    B, H, S, D = q.shape
+    B, H, T, D = q.shape
     out, tiles = torch.empty_like(q), tiles_for(q)
-    grid = (triton.cdiv(S, tiles["BLOCK_M"]), B * H)
-    causal_kernel[grid](q, k, v, out, S, D**-0.5, D, **tiles)
+    grid = (triton.cdiv(T, tiles["BLOCK_M"]), B * H)
+    causal_kernel[grid](q, k, v, out, T, D**-0.5, D, **tiles)
     return out
 
 
@@ -466,36 +467,37 @@ pictures.flash_attention("window")
 #
 # This is lesson 08's trap: −∞ minus −∞ is NaN, and a NaN in a sum stays for good. Exercise 3 was safe
 # only because every query keeps key 0, which is in the first tile. A batch that is padded on the left
-# sets the same trap.
+# sets the same trap. The picture's kernel guards against it, which is why its table shows a rescale
+# of 0 and no NaN. Yours will need that guard too.
 #
 # ### Exercise 4: a sliding window
 #
 # Write the kernel's body. `window_attention(q, k, v, window)` is exercise 3 with a window.
 #
-# - The tensors are as in exercise 3. `window` is 1 or more, and may be larger than `S`.
+# - The tensors are as in exercise 3. `window` is 1 or more, and may be larger than `T`.
 # - Skip the hidden tiles at both ends.
 
 
 # %%
 @triton.jit
 def window_kernel(
-    q_ptr, k_ptr, v_ptr, out_ptr, S, window, scale,
+    q_ptr, k_ptr, v_ptr, out_ptr, T, window, scale,
     D: tl.constexpr, BLOCK_M: tl.constexpr, BLOCK_N: tl.constexpr,
 ):  # fmt: skip
     ### BEGIN SOLUTION
     first = tl.program_id(0) * BLOCK_M
-    base = tl.program_id(1).to(tl.int64) * S * D
+    base = tl.program_id(1).to(tl.int64) * T * D
     queries = first + tl.arange(0, BLOCK_M)
-    q = load_rows(q_ptr + base, queries, S, D, D)
+    q = load_rows(q_ptr + base, queries, T, D, D)
     maximum = tl.full((BLOCK_M,), float("-inf"), tl.float32)
     total = tl.zeros((BLOCK_M,), tl.float32)
     acc = tl.zeros((BLOCK_M, D), tl.float32)
 
     oldest = tl.maximum(first - window + 1, 0)  # that the first query keeps
-    for start in range(oldest, tl.minimum(first + BLOCK_M, S), BLOCK_N):
+    for start in range(oldest, tl.minimum(first + BLOCK_M, T), BLOCK_N):
         keys = start + tl.arange(0, BLOCK_N)
-        k = load_rows(k_ptr + base, keys, S, D, D)
-        v = load_rows(v_ptr + base, keys, S, D, D)
+        k = load_rows(k_ptr + base, keys, T, D, D)
+        v = load_rows(v_ptr + base, keys, T, D, D)
         scores = tl.dot(q, tl.trans(k)) * scale
         back = queries[:, None] - keys[None, :]
         scores = tl.where((back >= 0) & (back < window), scores, float("-inf"))
@@ -508,15 +510,15 @@ def window_kernel(
         acc = acc * rescale[:, None] + tl.dot(weights.to(v.dtype), v)
         maximum = raised
 
-    store_rows(out_ptr + base, queries, S, acc / total[:, None], D)
+    store_rows(out_ptr + base, queries, T, acc / total[:, None], D)
     ### END SOLUTION
 
 
 def window_attention(q: Tensor, k: Tensor, v: Tensor, window: int) -> Tensor:
-    B, H, S, D = q.shape
+    B, H, T, D = q.shape
     out, tiles = torch.empty_like(q), tiles_for(q)
-    grid = (triton.cdiv(S, tiles["BLOCK_M"]), B * H)
-    window_kernel[grid](q, k, v, out, S, window, D**-0.5, D, **tiles)
+    grid = (triton.cdiv(T, tiles["BLOCK_M"]), B * H)
+    window_kernel[grid](q, k, v, out, T, window, D**-0.5, D, **tiles)
     return out
 
 
@@ -701,7 +703,8 @@ ft.course.show_source("attention")
 #   the short ones fill the gaps at the end.
 # - A head may have any width. Its blocks are padded to a power of two, `BLOCK_D`.
 # - For training, it saves one more number for each query, made from `maximum` and `total`. Lesson 14
-#   shows why that is all that the backward pass needs to make the weights again.
+#   shows why that is all that the backward pass needs to make the weights again. (`share_ptr` is for a
+#   correction to that number's rounding, kept only in fp32 or under a float mask.)
 #
 # `ft.attention(q, k, v, mask=None, *, scale=None, causal=False, lengths=None)` launches it. Like
 # PyTorch's `is_causal`, `causal=True` puts query 0 at position 0. For a cache, also pass `lengths`,

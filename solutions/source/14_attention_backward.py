@@ -152,18 +152,18 @@ show("exp(S - lse)", (scores - scores.logsumexp(-1, keepdim=True)).exp())
 
 # %% [markdown]
 # So the forward pass saves `lse`, and the backward pass **recomputes** each tile of $P$ with one
-# product and one `exp`. There is no running maximum and no rescaling this time. No score of a row is
-# above its `lse`, so nothing can overflow. The 4 GB of weights have become 1 MB.
+# product and one `exp`. There is no running maximum and no rescaling this time. No *real* score of a
+# row is above its `lse`, so no real weight can overflow. The 4 GB of weights have become 1 MB.
 #
 # ### What the kernels share
 #
 # All of this lesson's kernels follow the same rules:
 #
-# - `q`, `k`, `v` and `dout` are contiguous, with one shape, `(H, S, D)`: the heads, the length of
-#   the sequence, and the width of a head. A batch is just more heads. `H` is at most 1,024, `S` is
+# - `q`, `k`, `v` and `dout` are contiguous, with one shape, `(H, T, D)`: the heads, the length of
+#   the sequence, and the width of a head. A batch is just more heads. `H` is at most 1,024, `T` is
 #   from 2 to 2,048, and `D` is 16, 32 or 64.
 # - They have one dtype, fp16 or bf16, and the gradients have it too.
-# - `lse` and `delta` are contiguous fp32 tensors of shape `(H, S)`, and `scale` is a Python float.
+# - `lse` and `delta` are contiguous fp32 tensors of shape `(H, T)`, and `scale` is a Python float.
 # - Scores may be near 100 or near −100. Keep them, and every sum, in fp32.
 #
 # The checker hands you a right `lse` and `delta`, so no check depends on an earlier answer.
@@ -174,7 +174,7 @@ show("exp(S - lse)", (scores - scores.logsumexp(-1, keepdim=True)).exp())
 # %%
 @triton.jit
 def block_of(start, n_tokens, BLOCK: tl.constexpr):
-    """BLOCK tokens of this program's head: their rows among all H * S, and which of them exist."""
+    """BLOCK tokens of this program's head: their rows among all H * T, and which of them exist."""
     tokens = start + tl.arange(0, BLOCK)
     return tl.program_id(1) * n_tokens + tokens, tokens < n_tokens
 
@@ -446,7 +446,8 @@ ft.course.check("attention_dkdv", attention_dkdv)
 # ### Exercise 4: everything in one pass
 #
 # Write the kernel and the launcher. `atomic_backward(q, k, v, dout, lse, delta, scale)` returns
-# `(dq, dk, dv)` from a single Triton launch. PyTorch may make the zeros, and convert `dq` at the end.
+# `(dq, dk, dv)` from a single Triton launch. PyTorch may only make the zeros, and convert `dq` at the
+# end, so apply `scale` in the kernel.
 #
 # `tl.atomic_add(pointers, block, mask=..., sem="relaxed")` takes its arguments as `tl.store` does.
 
@@ -654,9 +655,9 @@ ft.course.measure(
 )
 
 # %% [markdown]
-# If products were all that counted, your two times would be as 5 to 7. Any more that the first one
-# takes is mostly its atomics. Their cost differs a good deal between GPUs, and a larger `BLOCK_N`
-# makes fewer of them. So neither way wins everywhere, and libraries use both.
+# If products were all that counted, your two times would be as 5 to 7. If the single kernel is slower
+# than that, the atomics are the likely reason. Their cost differs a good deal between GPUs, and a
+# larger `BLOCK_N` makes fewer of them. So neither way wins everywhere, and libraries use both.
 #
 # ## Causal attention
 #
@@ -760,14 +761,11 @@ ft.course.check("causal_dv", causal_dv)
 #
 # <details><summary>Hint 2</summary>
 #
-# The mask is right, and both ends of the loop are wrong. Find program 1 in the diagram below.
+# The mask is right, and both ends of the loop are wrong. Draw the tiles that the mask keeps, and
+# mark those that hold program 1's keys.
 #
 # </details>
-
-# %%
-pictures.diagram("causal_tiles_both_ways")
-
-# %% [markdown]
+#
 # ## Joining the pieces
 #
 # All that is left is lesson 10's wiring. `forward` returns `out` and `lse`, and `backward` is a
@@ -837,13 +835,22 @@ for length in (512, 1024, 2048):
 ft.course.show_source("attention/backward")
 
 # %% [markdown]
-# These are your exercises 5 and 3, with the loop of exercise 6. What they add:
+# These are your exercises 5 and 3, with the loop of exercise 6. Under a causal mask, a program that
+# owns queries stops at the diagonal, and one that owns keys starts there.
+
+# %%
+pictures.diagram("causal_tiles_both_ways")
+
+# %% [markdown]
+# What the finished kernels add:
 #
 # - The kernel for `dk` and `dv` makes its tiles already transposed, as $k \, q^T$. Then $P^T$ and
 #   $dS^T$ go straight into the next product, and only loaded blocks are ever transposed.
 # - When several heads of queries share one head of keys, all of them have a share in its `dk` and
 #   `dv`. One more loop gives them to the same program, so there is still one owner.
 # - Only a tile that crosses the diagonal, or the end of the keys, pays for `tl.where`.
+# - They use `tl.exp2`, the exponential that the hardware has: $e^x = 2^{x \log_2 e}$.
+# - A spare query loads its `lse` with `other=float("inf")`, which makes all of its weights 0.
 # - They take any strides, a mask, and different numbers of queries and keys.
 #
 # ## Recap
@@ -870,7 +877,7 @@ ft.course.show_source("attention/backward")
 #
 # <details><summary>Answer</summary>
 #
-# Each block of keys needs an fp32 copy of `dq` to itself. That is `S / BLOCK_N` copies of `S × D`
+# Each block of keys needs an fp32 copy of `dq` to itself. That is `T / BLOCK_N` copies of `T × D`
 # values, so the memory grows with the square of the length again. With `BLOCK_N = D`, it is as many
 # values as the weights that we set out not to store.
 #

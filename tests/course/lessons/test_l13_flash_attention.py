@@ -22,7 +22,8 @@ def verdict(name, function):
 def unfused(q, k, v, *, bug=None):
     if bug == "the finished op":
         return ft.attention(q[None, None], k[None, None], v[None, None])[0, 0]
-    scale = {"no scale": 1.0, "no root": 1 / q.shape[1]}.get(bug, q.shape[1] ** -0.5)
+    scales = {"no scale": 1.0, "no root": 1 / q.shape[1], "root of M": len(q) ** -0.5}
+    scale = scales.get(bug, q.shape[1] ** -0.5)
     scores = ft.matmul(q, k.T)
     weights = ft.softmax(scores, dim=0 if bug == "dim 0" else -1, scale=scale)
     return ft.matmul(scores if bug == "weights unused" else weights, v)
@@ -47,12 +48,14 @@ def kept(i, j, N, window, CAUSAL: tl.constexpr, BUG: tl.constexpr):
 def any_kernel(
     q_ptr, k_ptr, v_ptr, out_ptr, q_steps, k_steps, v_steps, H, H_kv, M, N, window, scale,
     CAUSAL: tl.constexpr, BUG: tl.constexpr, D: tl.constexpr, BLOCK_M: tl.constexpr,
-    BLOCK_N: tl.constexpr,
+    BLOCK_N: tl.constexpr, OVERRUNS: tl.constexpr,
 ):  # fmt: skip
     batch, head = tl.program_id(1) // H, tl.program_id(1) % H
     key_head = head % H_kv if BUG == "modulo" else head // (H // H_kv)
     if BUG == "first key head":
         key_head = 0
+    if BUG == "head of the whole batch":
+        key_head = tl.program_id(1) // (H // H_kv)
     q_ptr += batch * q_steps[0] + head * q_steps[1]
     k_ptr += batch * k_steps[0] + key_head * k_steps[1]
     v_ptr += (0 if BUG == "first sequence's values" else batch) * v_steps[0] + key_head * v_steps[1]
@@ -65,10 +68,16 @@ def any_kernel(
     past, begin, end = 0 if BUG == "no past" else N - M, 0, N
     if CAUSAL and BUG != "visits the future" and BUG != "masks its loads":
         end = tl.minimum(past + first + (BLOCK_N if BUG == "ends early" else BLOCK_M), N)
+        if OVERRUNS:  # so the last tiles may have no key at all
+            end += tl.maximum(past + first + BLOCK_M - N, 0)
+    if BUG == "one tile more":
+        end += 1
     if BUG == "no diagonal tile":
         end = first
     if window is not None and BUG != "visits the past":
         begin = tl.maximum(first - window + (2 if BUG == "starts late" else 1), 0)
+    if BUG == "no clamp":
+        begin = first - window + 1
     maximum = tl.full((BLOCK_M,), 0.0 if BUG == "starts at 0" else float("-inf"), tl.float32)
     total, acc = tl.zeros((BLOCK_M,), tl.float32), tl.zeros((BLOCK_M, D), tl.float32)
     for start in range(begin, end, BLOCK_N):
@@ -123,12 +132,12 @@ def any_kernel(
         acc *= scale
     if BUG == "doubled":
         acc *= 2
-    out_ptr += tl.program_id(1) * M * D
+    out_ptr += tl.program_id(1) * M * (1 if BUG == "heads a row apart" else D)
     tl.store(out_ptr + rows[:, None] * D + dims, acc, mask=rows[:, None] < M)
 
 
-def fused(q, k, v, window=None, *, bug=None, tile=(64, 32)):
-    out, causal = q.new_empty(q.shape), q.ndim == 4
+def fused(q, k, v, window=None, *, bug=None, tile=(64, 32), overruns=False):
+    out, causal = torch.empty_like(q) if bug == "empty_like" else q.new_empty(q.shape), q.ndim == 4
     if not causal:
         q, k, v = (x[None, None] for x in (q, k, v))
     if bug == "repeats the keys":
@@ -136,7 +145,7 @@ def fused(q, k, v, window=None, *, bug=None, tile=(64, 32)):
     (B, H, M, D), (_, H_kv, N, _) = q.shape, k.shape
     steps = (q.stride(), k.stride(), k.stride() if bug == "k's strides for v" else v.stride())
     any_kernel[(triton.cdiv(M, tile[0]), B * H)](
-        q, k, v, out, *steps, H, H_kv, M, N, window, D**-0.5, causal, bug, D, *tile,
+        q, k, v, out, *steps, H, H_kv, M, N, window, D**-0.5, causal, bug, D, *tile, overruns,
         num_warps=8, num_stages=1,
     )  # fmt: skip
     return out
@@ -206,6 +215,7 @@ def test_a_right_kernel_passes(way):
 WRONG = [
     (UNFUSED, "no scale", "scale-lost"),
     (UNFUSED, "no root", "scale-twice"),
+    (UNFUSED, "root of M", "scale-of-another-size"),
     (UNFUSED, "dim 0", "softmax-along-queries"),
     (UNFUSED, "weights unused", "no-softmax"),
     (UNFUSED, "the finished op", "finished-attention"),
@@ -247,6 +257,8 @@ WRONG = [
     (CAUSAL, "no diagonal tile", "keys-left-out"),
     (CAUSAL, "visits the future", "hidden-tiles-visited"),
     (CAUSAL, "masks its loads", "hidden-tiles-visited"),
+    (CAUSAL, "heads a row apart", "heads-overlap"),
+    (WINDOW, "no clamp", "starts-before-key-0"),
     (WINDOW, "long window", "window-off-by-one"),
     (WINDOW, "short window", "window-off-by-one"),
     (WINDOW, "no window", "window-not-masked"),
@@ -258,6 +270,7 @@ WRONG = [
     (WINDOW, "visits the past", "hidden-tiles-visited"),
     (GROUPED, "modulo", "key-heads-in-turn"),
     (GROUPED, "first sequence's values", "wrong-key-head"),
+    (GROUPED, "head of the whole batch", "no-such-key-head"),
     (GROUPED, "repeats the keys", "input-copied-first"),
     (GROUPED, "no past", "past-ignored"),
     (GROUPED, "k's strides for v", "stride-ignored"),
@@ -269,6 +282,35 @@ WRONG = [
 def test_a_wrong_kernel_is_told_why(name, bug, cause):
     report = verdict(name, functools.partial(unfused if name == UNFUSED else fused, bug=bug))
     assert report.cause == cause, str(report)
+
+
+@pytest.mark.parametrize(("name", "bug", "cause"), [x for x in WRONG if x[0] in (CAUSAL, WINDOW)])
+def test_a_last_tile_with_no_keys_does_not_change_the_cause(name, bug, cause):
+    report = verdict(name, functools.partial(fused, bug=bug, overruns=True))
+    assert report.cause == cause, str(report)
+
+
+@pytest.mark.parametrize(
+    ("name", "bug", "words"),
+    [
+        (GROUPED, "empty_like", ["ignored in a store", "when `q` is", "any_kernel: tl.store("]),
+        (GROUPED, "k's strides for v", ["only when `k` and `v` are"]),
+        (CAUSAL, "heads a row apart", ["Programs (0, 0) and (0, 1)"]),
+    ],
+)
+def test_the_report_points_to_the_right_place(name, bug, words):
+    report = str(verdict(name, functools.partial(fused, bug=bug)))
+    assert all(x in report for x in words), report
+
+
+def test_one_block_to_spare_is_allowed():
+    assert verdict(CAUSAL, functools.partial(fused, bug="one tile more")).passed
+
+
+@pytest.mark.cards
+def test_the_card_does_not_call_the_packages_line_the_learners():
+    card = ft.course.check(UNFUSED, unfused)._card.text
+    assert "In the package: line" in card and "Your line" not in card
 
 
 def known_causes():

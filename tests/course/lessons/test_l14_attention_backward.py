@@ -52,11 +52,13 @@ def lse_kernel(q_ptr, k_ptr, lse_ptr, n, scale, D: tl.constexpr, BUG: tl.constex
     queries = tl.program_id(0) * 32 + tl.arange(0, 32)
     q = load(q_ptr, queries, n, D)
     maximum, total = tl.full((32,), float("-inf"), tl.float32), tl.zeros((32,), tl.float32)
-    for start in range(0, n, 32):
+    for start in range(0, n, 64 if BUG == "long step" else 16 if BUG == "short step" else 32):
         keys = start + tl.arange(0, 32)
         scores = tl.dot(q, load(k_ptr, keys, n, D).T) * LOG2_E
         if BUG != "no scale":
             scores *= scale
+        if BUG == "rows for tokens":
+            keys += tl.program_id(1) * n
         if BUG != "padding":
             scores = tl.where(keys[None, :] < n, scores, float("-inf"))
         raised = tl.maximum(maximum, tl.max(scores, 1))
@@ -92,6 +94,8 @@ def attention_lse(q, k, scale, bug=None):
         ("padding", "padded-keys-counted"),
         ("no rescaling", "total-not-rescaled"),
         ("no shift", "max-not-subtracted"),
+        ("short step", "step-not-block"),
+        ("rows for tokens", "later-heads-wrong"),
     ],
 )
 def test_the_log_sum_exp(bug, cause):
@@ -166,7 +170,7 @@ def by_keys_kernel(
     keys = tl.program_id(0) * 32 + tl.arange(0, 32)
     k, v = load(k_ptr, keys, n, D), load(v_ptr, keys, n, D)
     dk, dv = tl.zeros((32, D), tl.float32), tl.zeros((32, D), tl.float32)
-    for start in range(0, n, 32):
+    for start in range(0, n, 64 if BUG == "long step" else 16 if BUG == "short step" else 32):
         queries = start + tl.arange(0, 32)
         if BUG == "wrapped":
             queries %= n
@@ -204,7 +208,7 @@ def atomic_backward(q, *args, bug=None):
     allocate = torch.empty_like if bug == "empty" else torch.zeros_like
     dq = allocate(q, dtype=q.dtype if bug == "half" else torch.float32)
     dk, dv = by_keys(q, *args, dq, bug)
-    return dq.to(q.dtype), dk, dv
+    return dq if bug == "not converted" else dq.to(q.dtype), dk, dv
 
 
 @triton.jit
@@ -215,7 +219,7 @@ def by_queries_kernel(
     queries = tl.program_id(0) * 64 + tl.arange(0, 64)
     q, dout = load(q_ptr, queries, n, D), load(dout_ptr, queries, n, D)
     dq = tl.zeros((64, D), tl.float32)
-    for start in range(0, n, 32):
+    for start in range(0, n, 64 if BUG == "long step" else 16 if BUG == "short step" else 32):
         keys = start + tl.arange(0, 32)
         k, v = load(k_ptr, keys, n, D), load(v_ptr, keys, n, D)
         _, ds = tile(q, k, v, dout, lse_ptr, delta_ptr, queries, keys, n, scale, BUG)
@@ -244,7 +248,9 @@ def attention_dq(q, k, v, dout, lse, delta, scale, bug=None):
         (attention_dkdv, "overwritten", "shares-not-added"),
         (attention_dkdv, "wrapped", "padded-queries-counted"),
         (attention_dkdv, "-inf", "padded-queries-counted"),
+        (attention_dkdv, "long step", "step-not-block"),
         (atomic_backward, None, None),
+        (atomic_backward, "short step", "step-not-block"),
         (atomic_backward, "stored", "dq-stored"),
         (atomic_backward, "loaded and stored", "dq-stored"),
         (atomic_backward, "empty", "dq-not-zeroed"),
@@ -253,6 +259,7 @@ def attention_dq(q, k, v, dout, lse, delta, scale, bug=None):
         (atomic_backward, "-inf", "padded-queries-counted"),
         (atomic_backward, "plus delta", "delta-sign"),
         (attention_dq, None, None),
+        (attention_dq, "short step", "step-not-block"),
         (attention_dq, "two scales", "scale-twice"),
         (attention_dq, "padded keys", "padded-keys-counted"),
         (attention_dq, "overwritten", "shares-not-added"),
@@ -260,6 +267,12 @@ def attention_dq(q, k, v, dout, lse, delta, scale, bug=None):
 )
 def test_the_gradients(function, bug, cause):
     assert_cause(function.__name__, function, cause, bug=bug)
+
+
+def test_a_buffer_of_sums_is_to_be_converted_and_not_narrowed():
+    wrong = functools.partial(atomic_backward, bug="not converted")
+    report = ft.course.check("atomic_backward", wrong, demonstration=True)
+    assert report.cause == "wrong-dtype" and "convert at the end" in str(report), str(report)
 
 
 def test_dq_by_atomics_is_no_answer_to_the_second_way():
@@ -296,7 +309,7 @@ def causal_kernel(
     if BUG == "to the diagonal":
         begin, end = 0, first + 32
     k, dv = load(k_ptr, keys, n, D), tl.zeros((32, D), tl.float32)
-    for start in range(begin, end, 64):
+    for start in range(first if BUG == "step" else begin, end, 32 if BUG == "step" else 64):
         queries = start + tl.arange(0, 64)
         lse = tl.load(lse_ptr + tl.program_id(1) * n + queries, queries < n, 0.0)
         p = tl.exp(tl.dot(k, load(q_ptr, queries, n, D).T) * scale - lse[None, :])
@@ -323,6 +336,7 @@ def causal_dv(q, k, dout, lse, scale, bug=None):
         ("from the next block", "diagonal-missed"),
         ("by the other block size", "diagonal-missed"),
         ("to the diagonal", "loop-stops-early"),
+        ("step", "step-not-block"),
         ("no mask", "causal-missing"),
         ("strict", "causal-off-by-one"),
         ("wrong triangle", "causal-transposed"),

@@ -31,8 +31,8 @@ def _grouped(B: int, H: int, H_kv: int, M: int, N: int, D: int = 16) -> _Inputs:
     return torch.randn(B, H, M, D), torch.randn(B, H_kv, N, D), torch.randn(B, H_kv, N, D)
 
 
-def _heads(B: int, H: int, S: int, D: int = 16) -> _Inputs:
-    return _grouped(B, H, H, S, S, D)
+def _heads(B: int, H: int, T: int, D: int = 16) -> _Inputs:
+    return _grouped(B, H, H, T, T, D)
 
 
 def _half(inputs: _Inputs) -> _Inputs:
@@ -142,7 +142,7 @@ CAUSAL_ATTENTION = replace(
     ],
     mistakes=CAUSAL_MISTAKES,
     wastes=[HIDDEN_TILES],
-    grows=Growth(lambda S: _heads(1, 2, S), {"S": 5}, most={"S": _LONGEST}),
+    grows=Growth(lambda T: _heads(1, 2, T), {"T": 5}, most={"T": _LONGEST}),
     realistic=Workload(lambda: _real(4, 16, 2048, 64), flops=2 * 64 * 2048**2 * 64, rereads=True),
 )
 
@@ -160,7 +160,7 @@ WINDOW_ATTENTION = replace(
         Case("a long sequence in half precision", lambda: (*_half(_heads(1, 1, 521, 64)), 70)),
     ],
     mistakes=WINDOW_MISTAKES,
-    grows=Growth(lambda S: (*_heads(1, 2, S), 21), {"S": 5}, most={"S": _LONGEST}),
+    grows=Growth(lambda T: (*_heads(1, 2, T), 21), {"T": 5}, most={"T": _LONGEST}),
     realistic=Workload(
         lambda: (*_real(4, 16, 2048, 64), 256), flops=4 * 64 * 2048 * 240 * 64, rereads=True
     ),

@@ -43,22 +43,25 @@ def flash_attention(mask: str = "none") -> None:
     if not isinstance(mask, str) or mask not in MASKS:
         raise ValueError(f"mask must be one of {', '.join(map(repr, MASKS))}, got {mask!r}")
     look = {"continuous_update": False, "style": {"description_width": "initial"}}
-    last_turn = len(starts_for(FOLLOWED // BLOCK, mask))
+    # A window's first turn is the one to see: the followed query keeps nothing of it.
+    turn = 1 if mask == "window" else len(starts_for(FOLLOWED // BLOCK, mask))
     show_picture(
         f"FlashAttention turn by turn (mask: {mask}), and one query's maximum, total and accumulator",
         draw_flash_attention,
-        turn=ipywidgets.IntSlider(last_turn, min=1, max=_TURNS, description="Turn", **look),
+        turn=ipywidgets.IntSlider(turn, min=1, max=_TURNS, description="Turn", **look),
         query=ipywidgets.IntSlider(FOLLOWED, min=0, max=TOKENS - 1, description="Query", **look),
         mask=ipywidgets.Dropdown(options=MASKS, value=mask, description="Mask"),
     )
 
 
 def draw_flash_attention(turn: int, query: int, mask: str) -> Figure:
+    hatching = "" if mask == "none" else "A hatched score is hidden by the mask. "
     figure = new_figure(
         6.4,
-        "each program walks along its own row of tiles, and only the yellow tiles exist. The bars "
-        "follow the outlined query. When its maximum rises, every earlier weight shrinks by the same "
-        "factor. The kernel keeps none of those weights: it rescales their two sums, in the table.",
+        "each program walks along its own row of tiles, and only the yellow tiles are held at this "
+        f"moment. {hatching}The bars follow the outlined query. When its maximum rises, every "
+        "earlier weight shrinks by the same factor. The kernel keeps none of those weights: it "
+        "rescales their two sums, in the table.",
     )
     axes = figure.subplot_mosaic(
         [["tiles", "weights"], ["sums", "sums"]], height_ratios=(2.1, 1), width_ratios=(1, 1.1)
@@ -136,7 +139,7 @@ def _draw_sums(axes: Axes, turns: list[Turn], turn: int, exact: float) -> None:
             axes.text(x, line, text, ha="center", va="center", size=9)
 
     def update(old: float, rescale: float, new: float) -> str:
-        return f"{old:.2f} × {rescale:.2f} + {abs(new - old * rescale):.2f} = {new:.2f}"
+        return f"{old:.2f} × {rescale:.3f} + {abs(new - old * rescale):.2f} = {new:.2f}"
 
     write(-0.4, list(_COLUMNS))
     axes.axhline(0.4, color=GREY, lw=0.8)
@@ -144,7 +147,7 @@ def _draw_sums(axes: Axes, turns: list[Turn], turn: int, exact: float) -> None:
     for line, now in enumerate(turns[:turn], start=1):
         sums = [update(total, now.rescale, now.total), update(acc, now.rescale, now.acc)]
         so_far = f"{now.acc / now.total:.2f}" if now.total else "nothing yet"
-        write(line, [str(line), _number(now.maximum), f"{now.rescale:.2f}", *sums, so_far])
+        write(line, [str(line), _number(now.maximum), f"{now.rescale:.3f}", *sums, so_far])
         total, acc = now.total, now.acc
     if turn <= len(turns):
         axes.axhspan(turn - 0.45, turn + 0.45, fc=_NOW, alpha=0.4)

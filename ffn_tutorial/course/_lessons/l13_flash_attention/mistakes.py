@@ -31,7 +31,8 @@ class Scene:
     def is_near(self, imitation: Tensor) -> bool:
         """A guard may have turned its NaN into zeros."""
         imitation = imitation.reshape(self.attempt.args[0].shape)
-        return any(self.attempt.is_near([x]) for x in (imitation, imitation.nan_to_num(0.0)))
+        guarded = imitation.masked_fill(imitation.isnan(), 0.0)
+        return any(self.attempt.is_near([x]) for x in (imitation, guarded))
 
     def replays_as(self, *flaws: Flaw) -> bool:
         return bool(self.walks) and self.is_near(replay(self.problem, self.walks, *flaws))
@@ -96,6 +97,11 @@ def _scales_the_output(scene: Scene) -> bool:
     return scene.is_near(replace(scene.problem, scale=1.0).solve() * scene.problem.scale)
 
 
+def _scales_by_another_size(scene: Scene) -> bool:
+    sizes = {size for x in scene.attempt.args[:2] for size in x.shape[:-1]}
+    return any(scene.gives(problem=replace(scene.problem, scale=size**-0.5)) for size in sizes)
+
+
 _SCALE = [
     _mistake(
         "scale-lost",
@@ -114,6 +120,12 @@ _SCALE = [
         "The scores are multiplied by sqrt(D), and should be divided by it.",
         "`scale` is already the reciprocal.",
         _scales_by(lambda scale: 1 / scale),
+    ),
+    _mistake(
+        "scale-of-another-size",
+        "The scale is worked out from the wrong size: it should be 1 / sqrt(D).",
+        "D is how many terms a score adds up. Which dimension of `q` is that?",
+        _scales_by_another_size,
     ),
     _mistake(
         "scale-after-softmax",
@@ -432,6 +444,61 @@ _ANOTHER_HEAD = _mistake(
 )
 
 
+# The addresses
+
+
+def _stray_starts(attempt: Attempt) -> list[int]:
+    """The first offset of each load of keys or values that strays on its loop's first turn."""
+    loads = (x for x in attempt.strays if x.kind == "load" and x.turn == 0)
+    return [
+        int(load.offsets[load.active].min())
+        for load in loads
+        if attempt.parameter_of(load.region) in ("k", "v")
+    ]
+
+
+def _starts_before_key_0(attempt: Attempt) -> bool:
+    width = attempt.args[1].shape[-1]
+    return any(start < 0 and start % width == 0 for start in _stray_starts(attempt))
+
+
+def _passes_the_last_head(attempt: Attempt) -> bool:
+    _, k, v, *_ = attempt.args
+    if not (k.is_contiguous() and v.is_contiguous()):
+        return False
+    return any(x >= k.numel() and x % k[0, 0].numel() == 0 for x in _stray_starts(attempt))
+
+
+def _heads_collide(attempt: Attempt) -> bool:
+    if attempt.collision is None or attempt.collision.first is attempt.collision.second:
+        return False
+    one_head = (x[:1, :1] if isinstance(x, Tensor) else x for x in attempt.args)
+    return attempt.retry(*one_head).is_clean
+
+
+_BEFORE_KEY_0 = Mistake(
+    "starts-before-key-0",
+    "The loop's first tile reaches back before key 0, and loads keys that do not exist.",
+    "Where does query 0's window begin? `load_rows` masks only the rows past the end.",
+    _starts_before_key_0,
+)
+_NO_SUCH_HEAD = Mistake(
+    "no-such-key-head",
+    "A program looks for its keys or values in a head that lies past the end of the tensor.",
+    "Take the last program. Which sequence is it, and which head of that sequence? Is the sequence "
+    "counted twice on the way to its key head?",
+    _passes_the_last_head,
+)
+_HEADS_COLLIDE = Mistake(
+    "heads-overlap",
+    "A single head comes out right, but with several, two programs store to the same place.",
+    "How many elements does one head hold, and how far apart do your heads start?",
+    _heads_collide,
+)
+
+# Wasted work
+
+
 def _visits_hidden_tiles(attempt: Attempt) -> bool:
     """A loop's bounds may be rounded to whole blocks, so a tile within one block is let off."""
     problem = Problem.of(*attempt.args)
@@ -466,9 +533,10 @@ ALREADY_FUSED = Mistake(
     lambda attempt: any(x.from_package and "attention" in x.kernel for x in attempt.launches),
 )
 
+_HEADS = [_ANOTHER_HEAD, _NO_SUCH_HEAD, _HEADS_COLLIDE]
 _ANY_KERNEL = [*_SCALE, _WRONG_BASE, *_RUNNING_SUMS, *_HIDDEN_SCORES, *_MAXIMUM, _KEYS_LEFT_OUT]
 UNFUSED_MISTAKES = [*_SCALE, _ALONG_QUERIES, _NO_SOFTMAX]
 FLASH_MISTAKES = [_PADDED_KEYS, *_ANY_KERNEL, _SPARE_NAN]
-CAUSAL_MISTAKES = [_ANOTHER_HEAD, *_CAUSAL, *_ANY_KERNEL]
-WINDOW_MISTAKES = [_ANOTHER_HEAD, *_CAUSAL, *_ANY_KERNEL, *_WINDOW]
-GROUPED_MISTAKES = [_IN_TURN, _ANOTHER_HEAD, _PAST_IGNORED, *_CAUSAL, *_ANY_KERNEL]
+CAUSAL_MISTAKES = [*_HEADS, *_CAUSAL, *_ANY_KERNEL]
+WINDOW_MISTAKES = [_BEFORE_KEY_0, *_HEADS, *_CAUSAL, *_ANY_KERNEL, *_WINDOW]
+GROUPED_MISTAKES = [_IN_TURN, *_HEADS, _PAST_IGNORED, *_CAUSAL, *_ANY_KERNEL]

@@ -57,7 +57,7 @@ def _kernel_exercise(
         has_products=True,
         roundings=4,  # P and dS are rounded on their way into a product
         # A single token's dS is all cancellation, so there are at least two.
-        grows=Growth(lambda H, S: make(H, S), {"H": 2, "S": 5}, {"H": 1024, "S": 2048}, {"S": 2}),
+        grows=Growth(lambda H, T: make(H, T), {"H": 2, "T": 5}, {"H": 1024, "T": 2048}, {"T": 2}),
         fp32="sums",
         realistic=Workload(lambda: chosen(_real_inputs()), products * _ONE_PRODUCT, rereads=True),
         **options,

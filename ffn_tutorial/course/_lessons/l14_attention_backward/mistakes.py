@@ -1,5 +1,6 @@
 """The usual slips in attention's log-sum-exp and in its gradients."""
 
+import itertools
 import math
 from collections.abc import Callable, Iterable
 from dataclasses import replace
@@ -37,6 +38,36 @@ def _is_right_in_whole_blocks(attempt: Attempt) -> bool:
     return not attempt.strays and not attempt.unwritten.any() and attempt.retry(*args).is_clean
 
 
+def _only_first_head_is_right(attempt: Attempt) -> bool:
+    if attempt.strays or attempt.collision or attempt.unwritten.any():
+        return False
+    is_wrong = attempt.wrong.flatten(1).any(1)
+    if len(is_wrong) < 2 or is_wrong[0] or not is_wrong[1:].all():
+        return False
+    return attempt.retry(*(x[1:2] if isinstance(x, Tensor) else x for x in attempt.args)).is_clean
+
+
+def _visits(block: int, step: int, n_tokens: int) -> Tensor:
+    """Whether each turn of a loop, down the rows, loads each token."""
+    ahead = torch.arange(n_tokens) - torch.arange(0, n_tokens, step)[:, None]
+    return (ahead >= 0) & (ahead < block)
+
+
+_MISMATCHES = list(itertools.permutations(_BLOCKS, 2))  # of a block and a step
+_WRONG_STEP = (
+    "The loop's step is not the size of the block that it loads, so tokens are skipped or counted "
+    "more than once.",
+    "Which of BLOCK_M and BLOCK_N is in the `range`, and which one sizes the block inside it?",
+)
+_LATER_HEADS = Mistake(
+    "later-heads-wrong",
+    "Only the first head is right, though the second is right too when it is given alone.",
+    "A token's place in its head and its row among all H * T are equal only in the first head. "
+    "Which of them does each mask need, and each address?",
+    _only_first_head_is_right,
+)
+
+
 # The log-sum-exp
 
 
@@ -58,6 +89,11 @@ def _never_rescaled(block: int, q: Tensor, k: Tensor, scale: float) -> Tensor:
         maximum = maximum.maximum(scores.amax(-1))
         total += (scores - maximum[..., None]).exp().sum(-1)
     return maximum + total.log()
+
+
+def _with_step(block: int, step: int, q: Tensor, k: Tensor, scale: float) -> Tensor:
+    counts = _visits(block, step, k.shape[1]).sum(0)
+    return log_sum_exp(q, k.repeat_interleave(counts, dim=1), scale)
 
 
 def _overflows(attempt: Attempt) -> bool:
@@ -115,6 +151,10 @@ LSE_MISTAKES = [
         "exp(89) is too large for fp32. Keep the maximum outside both the exp and the log.",
         _overflows,
     ),
+    Mistake(
+        "step-not-block", *_WRONG_STEP, _gives(*(partial(_with_step, *x) for x in _MISMATCHES))
+    ),
+    _LATER_HEADS,
 ]
 
 
@@ -153,6 +193,24 @@ def _wrapped_queries(block: int, n_tokens: int) -> Tensor:
 
 def _clamped_queries(block: int, n_tokens: int) -> Tensor:
     return torch.arange(n_tokens + -n_tokens % block).clamp(max=n_tokens - 1).bincount()[:, None]
+
+
+def _stepped_keys(block: int, step: int, n_tokens: int) -> Tensor:
+    return _visits(block, step, n_tokens).sum(0)[None, :]
+
+
+def _stepped_queries(block: int, step: int, n_tokens: int) -> Tensor:
+    return _stepped_keys(block, step, n_tokens).T
+
+
+def _stepped_from_the_diagonal(block: int, step: int, n_tokens: int) -> Tensor:
+    """The step is the size of the program's block of keys, and the loop starts at that block."""
+    from_each_turn = _visits(block, step, n_tokens).flip(0).cumsum(0).flip(0)
+    return from_each_turn[torch.arange(n_tokens) // step].T * is_past(n_tokens)
+
+
+def _steps_are(rule: Callable[[int, int, int], Tensor]) -> list[dict[str, Any]]:
+    return [{"counts": partial(rule, *sizes)} for sizes in _MISMATCHES]
 
 
 def _weights_are(*formulas: Callable[[Tensor, Tensor], Tensor]) -> list[dict[str, Any]]:
@@ -269,7 +327,7 @@ _IN_THE_SCORES: _Slips = {
 _IN_A_KERNEL: _Slips = {
     "first-heads-rows": (
         "Every head uses the first head's lse or delta.",
-        "Both have shape (H, S). What moves their pointers to this program's head?",
+        "Both have shape (H, T). What moves their pointers to this program's head?",
         [*_FIRST_LSE, *_FIRST_DELTA, _FIRST_LSE[0] | _FIRST_DELTA[0]],
     ),
 }
@@ -285,6 +343,7 @@ _ALONG_THE_QUERIES: _Slips = {
         "The loop adds over the queries. What must a spare lane's dout and delta be, to add nothing?",
         _counts_are(_wrapped_queries, _clamped_queries),
     ),
+    "step-not-block": (*_WRONG_STEP, _steps_are(_stepped_queries)),
 }
 
 _ALONG_THE_KEYS: _Slips = {
@@ -293,6 +352,7 @@ _ALONG_THE_KEYS: _Slips = {
         "Every block of keys has a share in it. What becomes of the earlier ones?",
         _counts_are(_last_keys),
     ),
+    "step-not-block": (*_WRONG_STEP, _steps_are(_stepped_keys)),
 }
 
 _IN_THE_MASK: _Slips = {
@@ -311,6 +371,7 @@ _IN_THE_MASK: _Slips = {
         "Are the queries the rows of your tile, or its columns?",
         [{"counts": lambda n, edge=edge: torch.ones(n, n).triu(edge)} for edge in (0, 1)],
     ),
+    "step-not-block": (*_WRONG_STEP, _steps_are(_stepped_from_the_diagonal)),
 }
 
 RIGHT, CAUSAL = Backward(), Backward(counts=is_past)
@@ -419,7 +480,7 @@ def tile_mistakes(result: Result) -> list[Mistake]:
 
 def dkdv_mistakes(result: Result) -> list[Mistake]:
     tables = [_IN_THE_WEIGHTS, _IN_THE_SCORES, _IN_A_KERNEL, _ALONG_THE_QUERIES]
-    return [*_named(result, tables), _PADDED_QUERIES]
+    return [*_named(result, tables), _PADDED_QUERIES, _LATER_HEADS]
 
 
 def atomic_mistakes(result: Result) -> list[Mistake]:
@@ -428,9 +489,9 @@ def atomic_mistakes(result: Result) -> list[Mistake]:
 
 def dq_mistakes(result: Result) -> list[Mistake]:
     tables = [_IN_THE_WEIGHTS, _IN_THE_SCORES, _IN_A_KERNEL, _ALONG_THE_KEYS]
-    return [_PADDED_KEYS, *_named(result, tables)]
+    return [_PADDED_KEYS, *_named(result, tables), _LATER_HEADS]
 
 
 def causal_mistakes(result: Result) -> list[Mistake]:
     tables = [_IN_THE_MASK, _IN_THE_WEIGHTS, _IN_A_KERNEL]
-    return [*_named(result, tables, CAUSAL), _PADDED_QUERIES]
+    return [*_named(result, tables, CAUSAL), _PADDED_QUERIES, _LATER_HEADS]
