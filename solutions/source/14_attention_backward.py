@@ -605,7 +605,8 @@ ft.course.check("attention_dq", attention_dq)
 #
 # One pays in memory traffic, and the other in arithmetic. Unfused PyTorch does only four products,
 # since it kept $P$, but it moves every square of the first diagram through memory. Each contender
-# below finds all three gradients, and your kernels' times include `delta_of`.
+# below makes a forward pass, and then finds all three gradients. Yours borrow `ft.attention`'s forward
+# pass, and include `delta_of`.
 
 
 # %% tags=["nbval-ignore-output"]
@@ -621,43 +622,47 @@ def plain_forward(q: Tensor, k: Tensor, v: Tensor, scale: float) -> tuple[Tensor
 
 def backward_workload(dtype: torch.dtype) -> dict:
     q, k, v, dout = torch.randn(4, 64, 2048, 64, device=DEVICE, dtype=dtype)
-    out, lse = plain_forward(q, k, v, scale := 64**-0.5)
+    _, lse = plain_forward(q, k, v, scale := 64**-0.5)
+
+    def forward() -> Tensor:
+        return ft.attention(q[None], k[None], v[None])[0]
 
     def arguments() -> tuple:
-        return q, k, v, dout, lse, delta_of(dout, out), scale
+        return q, k, v, dout, lse, delta_of(dout, forward()), scale
 
     def two_kernels(*args: object) -> tuple:
         return attention_dq(*args), *attention_dkdv(*args)
 
-    def by_autograd(attention: Callable) -> Callable:
+    def by_autograd(attention: Callable) -> Tensor:
         leaves = [x[None].detach().requires_grad_() for x in (q, k, v)]
-        result = attention(*leaves)
-        return lambda: torch.autograd.grad(result, leaves, dout[None], retain_graph=True)[0][0]
+        return torch.autograd.grad(attention(*leaves), leaves, dout[None])[0][0]
 
     return {
-        "PyTorch, unfused": by_autograd(unfused_attention),
+        "PyTorch, unfused": lambda: by_autograd(unfused_attention),
         "your kernel with atomics": lambda: atomic_backward(*arguments())[0],
         "your two kernels": lambda: two_kernels(*arguments())[0],
-        "ft.attention": by_autograd(ft.attention),
-        "F.scaled_dot_product_attention": by_autograd(F.scaled_dot_product_attention),
+        "ft.attention": lambda: by_autograd(ft.attention),
+        "PyTorch, fused": lambda: by_autograd(F.scaled_dot_product_attention),
+        "ft.attention's forward pass alone": forward,
     }
 
 
 ft.course.measure(
     "14/backward",
     backward_workload,
-    title="Attention's three gradients: 64 heads of 2,048 tokens, D = 64",
+    title="Attention, forward and backward: 64 heads of 2,048 tokens, D = 64",
     needs={
         "your kernel with atomics": "atomic_backward",
         "your two kernels": ("attention_dkdv", "attention_dq"),
     },
-    graph=False,
+    limits=["ft.attention's forward pass alone"],
 )
 
 # %% [markdown]
-# If products were all that counted, your two times would be as 5 to 7. If the single kernel is slower
-# than that, the atomics are the likely reason. Their cost differs a good deal between GPUs, and a
-# larger `BLOCK_N` makes fewer of them. So neither way wins everywhere, and libraries use both.
+# Take the hatched bar off your two times. If products were all that counted, what is left would be as
+# 5 to 7. If the single kernel is slower than that, the atomics are the likely reason. Their cost
+# differs a good deal between GPUs, and a larger `BLOCK_N` makes fewer of them. So neither way wins
+# everywhere, and libraries use both.
 #
 # ## Causal attention
 #

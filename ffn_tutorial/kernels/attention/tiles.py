@@ -24,7 +24,7 @@ ALIGNED_WALKS = {  # 16 bits, loaded 16 bytes at a time, on NVIDIA's tensor core
     "forward": (Walk(64, 64, 4, 3), Walk(128, 64, 8, 3), Walk(64, 32, 8, 2)),
     "decoding": (Walk(16, 64, 4, 4), Walk(16, 64, 4, 4), Walk(16, 32, 4, 3)),
     "dq": (Walk(64, 64, 4, 3), Walk(64, 32, 4, 3), Walk(64, 16, 8, 2)),
-    "dkv": (Walk(64, 16, 4, 3), Walk(64, 16, 4, 2), Walk(32, 16, 8, 2)),
+    "dkv": (Walk(64, 16, 4, 3), Walk(64, 32, 8, 2), Walk(32, 16, 8, 2)),
 }
 UNALIGNED_WALKS = {  # each element's address takes two registers
     "forward": (Walk(64, 32, 8), Walk(32, 32, 8), Walk(32, 16, 8)),
