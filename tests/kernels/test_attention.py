@@ -201,7 +201,7 @@ def test_the_keys_are_split_among_the_sms(as_gpu, sms):
 
 
 def test_the_keys_are_split_only_as_far_as_the_sms_need():
-    assert [count_parts(programs, 132, 512, False) for programs in (1, 8, 128)] == [64, 16, 1]
+    assert [count_parts(programs, 132, 512, False) for programs in (1, 8, 128)] == [64, 32, 1]
     assert count_parts(128, 132, 512, True) == 8 and count_parts(8, 132, 3, True) == 1
 
 
@@ -277,7 +277,7 @@ def test_a_float_masks_gradient_is_refused():
         (lambda a: {"q": a["q"][:, :3]}, ValueError, "3 heads must be a multiple of k's, got 2"),
         (lambda a: {"v": rand(2, 2, 5, 257, dtype=HALF)}, ValueError, "1 to 256 wide, got 257"),
         (lambda a: {"k": a["k"].float()}, TypeError, "k must have dtype"),
-        (lambda a: {"mask": rand(2, 3, 5)}, ValueError, r"the scores' shape \(2, 4, 3, 5\)"),
+        (lambda a: {"mask": rand(2, 3, 5)}, ValueError, r"broadcast to \(2, 4, 3, 5\)"),
         (lambda a: {"mask": integers(1)}, TypeError, "mask must have dtype"),
         (lambda a: {"lengths": integers(1)}, ValueError, r"lengths must have shape \(2,\)"),
         (lambda a: {"lengths": rand(2)}, TypeError, "lengths must have dtype"),

@@ -51,7 +51,7 @@ def check_attention(
     scale: float | None, causal: bool,
 ) -> None:  # fmt: skip
     check_heads(q, k, v)
-    check_mask(mask, causal, q, (*q.shape[:3], k.shape[2]), "the scores'")
+    check_mask(mask, causal, q, (*q.shape[:3], k.shape[2]))
     if lengths is not None:
         check_like("lengths", lengths, q, q.shape[:1], *LENGTH_DTYPES)
     if scale is not None:

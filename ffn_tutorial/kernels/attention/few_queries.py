@@ -102,7 +102,7 @@ def count_parts(programs: int, sms: int, steps: int, are_ragged: bool) -> int:
     """
 
     def busy_share(parts: int) -> float:
-        slots = sms if programs * parts <= sms else 2 * sms
+        slots = sms if parts == 1 and programs <= sms else 2 * sms  # one launch is worth more
         return min(programs * parts / (cdiv(programs * parts, slots) * slots), 0.95)
 
     most = max(min(steps // 2, MOST_PARTS), 1)

@@ -56,19 +56,14 @@ def check_weight(name: str, w: Tensor, first: Tensor, *dtypes: torch.dtype) -> N
         raise ValueError(f"{name} must have shape ({first.shape[-1]}, N), got {tuple(w.shape)}")
 
 
-def check_mask(
-    mask: Tensor | None, causal: bool, first: Tensor, shape: tuple[int, ...], whose: str
-) -> None:
-    """Both ways of hiding some of the scores, which have `shape`."""
+def check_mask(mask: Tensor | None, causal: bool, first: Tensor, shape: tuple[int, ...]) -> None:
     if not isinstance(causal, bool):
         raise TypeError(f"causal must be True or False, got {type(causal).__name__}")
     if mask is not None:
         check_like("mask", mask, first, None, torch.bool, *FLOAT_DTYPES)
         pairs = zip(reversed(mask.shape), reversed(shape), strict=False)
         if mask.ndim > len(shape) or any(got != 1 and got != want for got, want in pairs):
-            raise ValueError(
-                f"mask must broadcast to {whose} shape {tuple(shape)}, got {tuple(mask.shape)}"
-            )
+            raise ValueError(f"mask must broadcast to {tuple(shape)}, got {tuple(mask.shape)}")
 
 
 def check_number(name: str, value: float) -> None:

@@ -25,7 +25,7 @@ def check_softmax(input: Tensor, mask: Tensor | None, dim: int, scale: float, ca
     ndim = max(input.ndim, 1)
     if not -ndim <= dim < ndim:
         raise ValueError(f"dim must be between {-ndim} and {ndim - 1}, got {dim}")
-    check_mask(mask, causal, input, input.shape, "input's")
+    check_mask(mask, causal, input, input.shape)
 
 
 def run_softmax(input: Tensor, mask: Tensor | None, dim: int, scale: float, causal: bool) -> Tensor:
