@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 __version__ = "0.2.0"
 
 if TYPE_CHECKING:
-    from . import course, nn, reference, testing
+    from . import course, llama, nn, reference, testing
     from ._machine.turing import enable_turing_tensor_cores
     from ._ops import (
         attention,
@@ -25,6 +25,7 @@ if TYPE_CHECKING:
         vector_add,
     )
     from ._patch import patch, unpatch
+    from ._quantized import quantize
 
 __all__ = [
     "attention",
@@ -33,10 +34,12 @@ __all__ = [
     "ffn",
     "gelu_and_mul",
     "gelu_tanh_and_mul",
+    "llama",
     "make_act_and_mul",
     "matmul",
     "nn",
     "patch",
+    "quantize",
     "reference",
     "rmsnorm",
     "silu_and_mul",
@@ -48,6 +51,7 @@ __all__ = [
 _HOMES = {
     "patch": "._patch",
     "unpatch": "._patch",
+    "quantize": "._quantized",
     "enable_turing_tensor_cores": "._machine.turing",
 }
 
@@ -55,7 +59,7 @@ _HOMES = {
 def __getattr__(name: str) -> Any:
     if name not in __all__:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    if name in ("course", "nn", "reference", "testing"):
+    if name in ("course", "llama", "nn", "reference", "testing"):
         return importlib.import_module(f".{name}", __name__)
     home = importlib.import_module(_HOMES.get(name, "._ops"), __name__)
     globals()[name] = getattr(home, name)

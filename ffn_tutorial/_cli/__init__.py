@@ -26,6 +26,12 @@ def _demo(args: argparse.Namespace) -> bool:
     return demo(None if args.random else args.model)
 
 
+def _generate(args: argparse.Namespace) -> bool:
+    from .generate import generate
+
+    return generate(args.prompt, args.model, args.bits, args.max_new_tokens)
+
+
 def _bench(args: argparse.Namespace) -> bool:
     from ..bench._command import bench
 
@@ -86,6 +92,17 @@ def _parser() -> argparse.ArgumentParser:
         "--model", default="HuggingFaceTB/SmolLM2-135M", help="a Hugging Face name, or a folder"
     )
     which.add_argument("--random", action="store_true", help="use random weights: no download")
+
+    generate = command("generate", _generate, "stream a language model's answer to a prompt")
+    generate.add_argument("prompt", metavar="PROMPT")
+    generate.add_argument(
+        "--model", default="HuggingFaceTB/SmolLM2-135M-Instruct",
+        help="a Hugging Face name, or a folder",
+    )  # fmt: skip
+    generate.add_argument("--bits", type=int, choices=(8, 4), help="quantise the weights")
+    generate.add_argument(
+        "--max-new-tokens", type=_positive, default=256, metavar="N", help="default: 256"
+    )
 
     bench = command("bench", _bench, "time the ops beside their peers")
     bench.add_argument(

@@ -6,6 +6,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from .._quantized import QuantizedWeight
 from ..kernels.common.activations import Activation
 from ..kernels.ffn import check_ffn, run_ffn
 from ..kernels.ffn.backward import ffn_backward, ffn_keeping_products
@@ -13,15 +14,16 @@ from ..kernels.ffn.portable import Weights
 from .activation_keys import activation_for, activation_key
 from .autocast import autocast_dtype, cast
 from .custom_op import first_order, like_first, like_weight, where_needed
+from .quantized import quantized_ffn
 from .routes import define_op, needs_gradient
 
 
 def ffn(
     x: Tensor,
     w_norm: Tensor,
-    w_gate: Tensor,
-    w_up: Tensor,
-    w_down: Tensor,
+    w_gate: Tensor | QuantizedWeight,
+    w_up: Tensor | QuantizedWeight,
+    w_down: Tensor | QuantizedWeight,
     eps: float = 1e-6,
     activation: Activation = "silu",
 ) -> Tensor:
@@ -33,7 +35,9 @@ def ffn(
         x = x if x.dtype == dtype else cast(x, torch.float32)
         w_norm = cast(w_norm, x.dtype)
         w_gate, w_up, w_down = cast(w_gate, dtype), cast(w_up, dtype), cast(w_down, dtype)
-    w = Weights(w_norm, w_gate, w_up, w_down)
+    if QuantizedWeight in (type(w_gate), type(w_up), type(w_down)):
+        return quantized_ffn(x, w_norm, (w_gate, w_up, w_down), eps, activation, dtype)
+    w = Weights(w_norm, w_gate, w_up, w_down)  # type: ignore[arg-type]
     check_ffn(x, w, eps, autocast=dtype is not None)
     return ffn_op(x, *w, eps, activation_key(activation), needs_gradient(x, *w))[0]
 

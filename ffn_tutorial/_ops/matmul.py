@@ -5,18 +5,20 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from .._quantized import QuantizedWeight
 from ..kernels.common.activations import Activation
 from ..kernels.matmul import check_matmul, run_matmul
 from ..kernels.matmul.backward import matmul_backward
 from .activation_keys import activation_for, activation_key
 from .autocast import autocast_dtype, cast
 from .custom_op import first_order, like_first, like_weight, where_needed
+from .quantized import quantized_matmul
 from .routes import define_op
 
 
 def matmul(
     a: Tensor,
-    b: Tensor,
+    b: Tensor | QuantizedWeight,
     bias: Tensor | None = None,
     activation: Activation = None,
     residual: Tensor | None = None,
@@ -30,6 +32,8 @@ def matmul(
         a, b, bias = cast(a, dtype), cast(b, dtype), cast(bias, dtype)
         if isinstance(residual, Tensor) and residual.dtype != dtype:
             residual = cast(residual, torch.float32)  # as `linear(...) + residual` would promote
+    if isinstance(b, QuantizedWeight):
+        return quantized_matmul(a, b, bias, activation, residual, dtype is not None)
     check_matmul(a, b, bias, residual, autocast=dtype is not None)
     key = None if activation is None else activation_key(activation)
     return matmul_op(a, b, bias, key, residual)

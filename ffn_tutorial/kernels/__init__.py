@@ -10,6 +10,8 @@ the package, which add gradients; the names in here may change between releases.
     ffn/            a pre-norm gated feed-forward block
     softmax/        softmax(x * scale + mask)
     attention/      softmax(q @ k.T * scale + mask) @ v
+    quantized/      matmul and ffn on weights of 8 or 4 bits
+    qkv.py          a decoder's q, k and v, with RoPE and the KV cache
     common/         checks, the device, shapes, blocks, tiles and activations
     tuning/         TMA, the cost model and the launch cache, for the tuned paths alone
 

@@ -20,7 +20,12 @@ from ffn_tutorial.bench._workloads import WORKLOADS
 def test_the_table_holds_every_op():
     assert OPS.keys() == set(_ops.__all__) - {"make_act_and_mul"} <= set(ft.__all__)
     kernels = Path(ft.__file__).with_name("kernels")
-    folders = {path.stem for path in kernels.glob("[!_]*")} - {"common", "tuning"}
+    folders = {path.stem for path in kernels.glob("[!_]*")} - {
+        "common",
+        "tuning",
+        "quantized",
+        "qkv",
+    }
     assert {op.folder for op in OPS.values()} == folders
     benched = {key.partition("/")[0] for key in WORKLOADS}
     assert {op.folder for name, op in OPS.items() if name in benched} == folders

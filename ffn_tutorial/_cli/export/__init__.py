@@ -1,6 +1,7 @@
 """Writing ops as a file of their own, assembled from the package's source so that it cannot drift."""
 
 import ast
+import re
 import sys
 import textwrap
 from collections.abc import Sequence
@@ -27,6 +28,10 @@ _PLAIN_HELPERS = {
     "next_power_of_2": "triton.next_power_of_2",
     "choose_tile": "portable_tile",
 }
+# An exported op takes plain weights only.
+_QUANTIZED = re.compile(
+    r"    if .*QuantizedWeight.*\n.*\n| \| QuantizedWeight|  # type: ignore\[arg-type\]"
+)
 
 
 def _table_of_paths(definition: Definition) -> ast.Call | None:
@@ -63,6 +68,8 @@ def _keep_only_activations(library: Library, names: Sequence[str]) -> None:
 def _library(ops: Sequence[str], tuned: bool, backward: bool) -> Library:
     library = Library([*SOURCES, Path(__file__).with_name("stand_ins.py")])
     library.rename_everywhere(_PLAIN_ROUTES | ({} if tuned else _PLAIN_HELPERS))
+    for op in ops:
+        library.rewrite(op, _QUANTIZED.sub("", library.definitions[op].text))
     _take_last_paths(library, everywhere=not tuned)
     for op in () if backward else ops:
         _write_for_inference(library, op)
