@@ -107,8 +107,8 @@ def _parser() -> argparse.ArgumentParser:
     bench = command("bench", _bench, "time the ops beside their peers")
     bench.add_argument(
         "op", nargs="*", metavar="OP",
-        help=f"{', '.join(_BENCHED)}, backward, model, sweep, random, or the start of a row's key "
-        "(default: all but the two sweeps)",
+        help=f"{', '.join(_BENCHED)}, backward, model, quantized, llama, sweep, random, or the start "
+        "of a row's key (default: all but the two sweeps)",
     )  # fmt: skip
     bench.add_argument(
         "-o", "--output", type=Path, metavar="FOLDER", help="write JSON, tables and plots here"

@@ -1,6 +1,7 @@
 """The benchmark's peers that have no public entry point. One that has moved is listed as missing."""
 
 import importlib
+from collections.abc import Callable
 
 import torch
 from torch import Tensor
@@ -28,3 +29,14 @@ def patch_with_liger(model: Module) -> None:
             patch_norm(module)
         elif name.endswith("mlp"):
             patch_mlp(module, liger_mlp)
+
+
+def int4pack_product(
+    x: Tensor, values: Tensor, scales: Tensor, zeros: Tensor
+) -> Callable[[], Tensor]:
+    """PyTorch's own, on `ft.quantize`'s buffers. It has even k in the high nibble, and 8 as zero."""
+    with private_api("PyTorch", "time its 4-bit product"):
+        pack, product = torch._convert_weight_to_int4pack, torch._weight_int4pack_mm
+    packed, group = pack(values << 4 | values >> 4, 8), x.shape[1] // scales.shape[1]
+    pairs = torch.stack([scales, zeros + 8 * scales], dim=2).transpose(0, 1).contiguous()
+    return lambda: product(x, packed, group, pairs)

@@ -10,6 +10,7 @@ from torch import Tensor
 EAGER, COMPILE, AUTOTUNE = "eager", "torch.compile", "torch.compile max-autotune"
 CUBLASLT, LIGER, FLASHINFER = "cuBLASLt epilogue", "Liger", "FlashInfer"
 CUDNN, FLASH, EFFICIENT, FLEX = "cuDNN", "FlashAttention-2", "memory-efficient", "FlexAttention"
+INT4PACK = "PyTorch's int4 product"
 
 
 def compiled(function: Callable[..., Any], name: str) -> Callable[..., Any]:

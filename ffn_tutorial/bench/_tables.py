@@ -13,12 +13,25 @@ from ._peers import (
     FLASH,
     FLASHINFER,
     FLEX,
+    INT4PACK,
     LIGER,
 )
 from ._results import Row, Timing
 from ._workloads import RANDOM_ROWS, SWEEPS
 
-_COLUMNS = (EAGER, COMPILE, AUTOTUNE, CUBLASLT, LIGER, FLASHINFER, CUDNN, FLASH, EFFICIENT, FLEX)
+_COLUMNS = (
+    EAGER,
+    COMPILE,
+    AUTOTUNE,
+    CUBLASLT,
+    LIGER,
+    FLASHINFER,
+    CUDNN,
+    FLASH,
+    EFFICIENT,
+    FLEX,
+    INT4PACK,
+)
 
 
 def _markdown(header: Sequence[str], lines: Iterable[Sequence[str]]) -> str:

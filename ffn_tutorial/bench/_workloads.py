@@ -11,7 +11,9 @@ import torch
 from .._machine.environment import dtype_name
 from . import _contenders as make
 from ._attention import Attention, attention
+from ._decoder import decoding_step
 from ._model import model
+from ._quantized import quantized_matmul
 
 SWEEPS = ("sweep/", "random/")  # many rows each, which are timed only when asked for
 
@@ -49,6 +51,11 @@ def _attention(work: Attention) -> Workload:
     folder = "backward/attention" if work.backward else "attention"
     title = f"{'Forward + backward: attention' if work.backward else 'Attention'} {work.title}"
     return _row(f"{folder}/{shape}{'/decode' * (work.queries == 1)}", title, attention, work, True)
+
+
+def _quantized(bits: int, tokens: int) -> Workload:
+    title = f"int{bits} matmul 4096→28672, {tokens} token{'s' * (tokens > 1)}"
+    return _row(f"quantized/int{bits}/{tokens}", title, quantized_matmul, bits, tokens, 4096, 28672)
 
 
 _CAUSAL = [
@@ -94,6 +101,9 @@ MAIN = [
     _row("model/prefill", "1B Llama: prefill of 4096 tokens, no graph", model, 4096, graph=False),
     _row("model/decode/no_graph", "1B Llama: one decoding step, no graph", model, 1, graph=False),
     _row("model/decode", "1B Llama: one decoding step", model, 1),
+    *(_quantized(bits, tokens) for bits in (8, 4) for tokens in (1, 16, 256, 4096)),
+    *(_row(f"llama/{name}", f"ft.llama, 1B: one decoding step, {name} weights", decoding_step, bits)
+      for name, bits in (("16-bit", None), ("int8", 8), ("int4", 4))),
 ]
 # fmt: on
 

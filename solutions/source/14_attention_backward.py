@@ -898,4 +898,4 @@ pictures.diagram("causal_tiles_both_ways")
 #
 # </details>
 #
-# Next: [17 · Practice](17_practice.ipynb).
+# Next: [15 · Quantised weights](15_quantised_weights.ipynb).

@@ -28,6 +28,8 @@ import ffn_tutorial as ft
 from ffn_tutorial._hooks.assembler import registers_and_spills
 from ffn_tutorial._hooks.offline import compile_only
 from ffn_tutorial._hooks.turing import use_tensor_cores, uses_tensor_cores
+from ffn_tutorial.kernels.qkv import run_qkv
+from ffn_tutorial.kernels.quantized import Packed, run_packed_ffn, unpacked
 from ffn_tutorial.testing._checker.absent_gpu import standing_in_for
 
 COMPILE, TUNE = triton.JITFunction._do_compile, Autotuner.run
@@ -67,6 +69,29 @@ def attention(half, is_hopper):
     ft.attention(q[:, :, :1], q, q, causal=True, lengths=empty(4, dtype=torch.int32))
 
 
+def quantised(half):
+    def weight(bits, K, N):
+        if bits == 8:
+            return Packed(empty(N, K, dtype=torch.int8), empty(N, 1, dtype=half))
+        groups = empty(N, -(-K // 128), dtype=half)
+        return Packed(empty(N, -(-K // 2), dtype=torch.uint8), groups, groups, 128)
+
+    for bits, tokens, width in (
+        (8, 1, 4096),
+        (4, 1, 4095),
+        (4, 16, 4096),
+        (8, 64, 4096),
+        (4, 64, 4096),
+    ):
+        x, w = empty(tokens, width, dtype=half), weight(bits, width, width)
+        run_packed_ffn(x, x[0], w, w, w, 1e-6, "silu", half)
+    unpacked(w, width, x)
+    cache, table = empty(1, 8, 256, 128, dtype=half), empty(256, 64, dtype=torch.float32)
+    tables = (table, table, empty(1, dtype=torch.int32))
+    run_qkv(x[:1], w, tables, cache, cache, x[0], 1e-6)
+    run_qkv(x, None, tables, cache, cache)
+
+
 def the_package(half, is_hopper):
     for tokens in (1, 16, 128, 4096):
         block(tokens, 4096, 14336, half)
@@ -92,6 +117,7 @@ def the_package(half, is_hopper):
     ft.vector_add(x, x)
     backward(ft.gelu_and_mul(x), x)
     attention(half, is_hopper)
+    quantised(half)
 
 
 def compile_once(function, key, signature, device, constants, options, attrs, warmup):

@@ -46,7 +46,7 @@ def test_kernels_fit(gpus):
                 assert spilled <= FEW_WORDS, (gpu, call, kernel)
                 assert not (races and call in ("package", "plans")), (gpu, call, kernel)
 
-        hopper = ("hopper", "swapped", "add_parts", "aligning")
+        hopper = ("hopper", "swapped", "aligning")
         unused = {"sm_90": (), "gfx942": (*hopper, "one_token")}.get(gpu, hopper)
         compiled = {kernel for kernel, *_ in calls["package"] + calls.get("plans", [])}
         assert compiled == {k for k in KERNELS if not k.startswith(unused)}

@@ -23,7 +23,7 @@ CAUTIOUS_PACKED_TILE = Tile(16, 32, 32, warps=4, stages=1)  # fp32, a T4, or an 
 @triton.jit(do_not_specialize=["M", "parts"])
 def packed_product_kernel(
     a_ptr, w, w_up, bias_ptr, residual_ptr, out_ptr, workspace_ptr, M, N, parts,
-    ACTIVATION: tl.constexpr, PRECISION: tl.constexpr, K: tl.constexpr,
+    ACTIVATION: tl.constexpr, GATED: tl.constexpr, PRECISION: tl.constexpr, K: tl.constexpr,
     BLOCK_M: tl.constexpr, BLOCK_N: tl.constexpr, BLOCK_K: tl.constexpr,
 ):  # fmt: skip
     """As `packed_gemv_kernel`, for a of (M, K). A program sums one of the `parts` of K for one tile.
@@ -43,12 +43,12 @@ def packed_product_kernel(
         block = unpack_block(w, cols, step * BLOCK_K, N, K, BLOCK_K)
         # Left to accumulate, a product could still be reading its registers when they are reloaded.
         acc = tl.fma(dot(block.to(a.dtype), a, None, PRECISION), 1.0, acc)
-        if w_up is not None:
+        if GATED:
             block = unpack_block(w_up, cols, step * BLOCK_K, N, K, BLOCK_K)
             up = tl.fma(dot(block.to(a.dtype), a, None, PRECISION), 1.0, up)
 
     acc *= column_scales(w, cols, N)[:, None]
-    if w_up is not None:
+    if GATED:
         acc = ACTIVATION(acc) * up * column_scales(w_up, cols, N)[:, None]
         finish_block(acc.T, m, n, M, N, out_ptr, None, None, None)
     elif workspace_ptr is None:
@@ -78,7 +78,8 @@ def launch_packed_product(
     workspace = new_workspace(out, parts) if parts > 1 else None
     packed_product_kernel[(tiles * parts,)](
         a, w.argument(), w_up and w_up.argument(), bias, residual, out, workspace, M, N, parts,
-        activation, dot_precision(a.dtype), K, *tile[:3], num_warps=tile.warps, num_stages=tile.stages,
+        activation, w_up is not None, dot_precision(a.dtype), K, *tile[:3],
+        num_warps=tile.warps, num_stages=tile.stages,
     )  # fmt: skip
     if parts > 1:
         add_parts_kernel[(cdiv(M, 4) * cdiv(N, 128),)](

@@ -31,14 +31,14 @@ def token_sums(
             squares += x * x
             x *= tl.load(norm_ptr + k, mask=k < K, other=0.0).to(tl.float32)
         acc += x * unpack_block(w, cols, start, N, K, BLOCK_K)
-        if other_w is not None:
+        if other_cols is not None:
             other += x * unpack_block(other_w, other_cols, start, N, K, BLOCK_K)
 
     factor = 1.0  # the norm's is one number, so it too can wait until after the sum
     if norm_ptr is not None:
         factor = tl.rsqrt(tl.sum(squares) / K + tl.cast(eps, tl.float32))
     others = tl.sum(other, axis=1) * factor
-    if other_w is not None:
+    if other_cols is not None:
         others *= column_scales(other_w, other_cols, N)
     return tl.sum(acc, axis=1) * factor * column_scales(w, cols, N), others
 
@@ -46,16 +46,19 @@ def token_sums(
 @triton.jit
 def packed_gemv_kernel(
     x_ptr, norm_ptr, w, w_up, bias_ptr, residual_ptr, out_ptr, N, eps, ACTIVATION: tl.constexpr,
-    K: tl.constexpr, BLOCK_N: tl.constexpr, BLOCK_K: tl.constexpr, PDL: tl.constexpr,
+    GATED: tl.constexpr, K: tl.constexpr, BLOCK_N: tl.constexpr, BLOCK_K: tl.constexpr,
+    PDL: tl.constexpr,
 ):  # fmt: skip
     """out = ACTIVATION(x @ w + bias) * (x @ w_up) + residual. A program makes BLOCK_N of N values."""
     cols = tl.program_id(0) * BLOCK_N + tl.arange(0, BLOCK_N)
-    out, up = token_sums(x_ptr, norm_ptr, eps, w, cols, w_up, cols, N, K, BLOCK_K, PDL)
+    out, up = token_sums(
+        x_ptr, norm_ptr, eps, w, cols, w_up, cols if GATED else None, N, K, BLOCK_K, PDL
+    )
     if bias_ptr is not None:
         out += tl.load(bias_ptr + cols, mask=cols < N, other=0.0).to(tl.float32)
     if ACTIVATION is not None:
         out = ACTIVATION(out)
-    if w_up is not None:
+    if GATED:
         out *= up
     if residual_ptr is not None:
         out += tl.load(residual_ptr + cols, mask=cols < N, other=0.0).to(tl.float32)
@@ -79,5 +82,5 @@ def launch_packed_gemv(
     N, options = len(w.values), gemv_options(x, w)
     packed_gemv_kernel[(cdiv(N, options["BLOCK_N"]),)](
         x, w_norm, w.argument(), w_up and w_up.argument(), bias, residual, out, N, float(eps),
-        activation, **options,
+        activation, w_up is not None, **options,
     )  # fmt: skip

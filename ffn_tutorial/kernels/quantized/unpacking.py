@@ -6,6 +6,7 @@ import triton
 import triton.language as tl
 from torch import Tensor
 
+from ..common.device import INTERPRETER, describe_gpu
 from ..common.shapes import cdiv
 
 
@@ -92,7 +93,7 @@ def unpacked(w: Packed, K: int, like: Tensor) -> Tensor:
         return w.values.T
     out = like.new_empty((len(w.values), K))
     if out.numel() > 0:
-        rows = 8 if like.is_cuda else 256  # the interpreter's time goes by the program
+        rows = 256 if describe_gpu(like.device) == INTERPRETER else 8  # its time goes by the step
         unpacking_kernel[(cdiv(len(out), rows) * cdiv(K, 512),)](
             w.argument(), out, len(out), K, rows, 512
         )
