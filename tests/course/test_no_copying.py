@@ -77,6 +77,12 @@ LOOKALIKES = {
         "attention_dq": ["atomic_backward", "attention_dkdv"],
         "causal_dv": ["faulty_dv"],
     },
+    "15": {"quantize_int4": ["quantize_int8"], "int4_matvec": ["int8_matvec", "unpack_int4"]},
+    "16": {
+        "end_step": ["faulty_end_step"],
+        "token_qkv": ["qkv_in_pytorch"],
+        "token_attention": ["attention_in_pytorch"],
+    },
 }
 PAIRS = [
     pytest.param(number, exercise, other, id=f"{exercise}-{other}")

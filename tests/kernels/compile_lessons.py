@@ -32,6 +32,8 @@ class NoLargeWork(TorchDispatchMode):
         tensors = [x for x in tree_leaves((args, kwargs)) if torch.is_tensor(x)]
         if tensors and all(x.numel() < 2**17 for x in tensors):
             return func(*args, **kwargs)
+        if func is torch.ops.aten.all.default:  # a check of the values, such as ft.quantize's
+            return torch.tensor(True)
         if func._schema.is_mutable:
             return kwargs.get("out", args[0])
         args, kwargs = tree_map_only(torch.Tensor, lambda x: x.to("meta"), (args, kwargs))

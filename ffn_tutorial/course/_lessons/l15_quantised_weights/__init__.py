@@ -1,0 +1,1 @@
+"""Lesson 15: weights in 8 and 4 bits."""
