@@ -29,7 +29,7 @@ def generate(prompt: str, name: str, bits: int | None, max_new_tokens: int) -> b
     notes = notes_on(device) + ([try_tensor_cores().report] if is_turing() else [])
     if device.type == "cpu":
         notes.append(
-            "No GPU is in use, so the kernels run in Triton's interpreter. Expect about ten seconds "
+            "No GPU is in use, so the kernels run in Triton's interpreter. Expect five to ten seconds "
             "a token from a model of 135M parameters. Ctrl-C stops it."
         )
     for note in notes:
