@@ -1,0 +1,1 @@
+"""Lesson 16: a whole model, on the learner's kernels."""
