@@ -1,6 +1,6 @@
 """Print SmolLM2-135M's perplexity under `ft.llama`, in bf16 and with weights of 8 and 4 bits.
 
-Usage: python scripts/perplexity.py < TEXT    only the text's first 1,024 tokens are used
+Usage: python scripts/perplexity.py < TEXT    only the text's first 512 tokens are used
 """
 
 import sys
@@ -17,7 +17,7 @@ if __name__ == "__main__":
     import transformers
 
     tokenizer = transformers.AutoTokenizer.from_pretrained(NAME)
-    ids = tokenizer(sys.stdin.read(), return_tensors="pt").input_ids[:, :1024]
+    ids = tokenizer(sys.stdin.read(), return_tensors="pt").input_ids[:, :512]
     if ids.shape[1] < 2:
         sys.exit(__doc__)
     for bits in (None, 8, 4):
