@@ -79,7 +79,7 @@ print("rounded:  ", steps.round().to(torch.int8).tolist())
 
 # %% [markdown]
 # Cutting off the fraction doubles the error. Worse, it pulls every weight towards 0, so that the
-# errors of a long sum no longer cancel.
+# outputs shrink too. The errors of rounding lean neither way.
 #
 # ### Exercise 1: quantise to 8 bits
 #

@@ -47,14 +47,16 @@ huggingface_hub.logging.set_verbosity_error()
 #
 # A model reads its whole prompt in one pass, which is called **prefill**. That gives the **logits**, a
 # score for each token of its vocabulary, and we take the best one as the next token. From then on it
-# **decodes**: each **step** reads the latest token alone, and chooses one more.
+# **decodes**: each **step** reads the latest token alone, and chooses one more. The norm and the
+# product that make the logits are called the model's head, which has nothing to do with attention's.
 
 # %%
 pictures.diagram("decoding_step")
 
 # %% [markdown]
 # `ft.llama` is that loop. It reads any small checkpoint with Llama's architecture, and it calls these
-# five functions by name. `T` is the prompt's length during prefill, and 1 ever after.
+# five functions by name. A layer gives each the whole prompt during prefill, and one token ever after.
+# The arguments that are new to you are explained as we reach them.
 #
 # | Name | Call | You write it in |
 # |---|---|---|
@@ -241,7 +243,8 @@ print("a tensor:", marks[1].tolist())
 #
 # 1. **Never read a value on the host**, which is the CPU. `.item()`, `int(start)`, `if start > 0` and
 #    `cache[:start]` all wait for the GPU to hand a value over. While a graph is being recorded, that
-#    is an error. Shapes and strides are on the host already, and are free to read.
+#    is an error. So is indexing by a tensor with no dimensions, such as `start[0]`, or by a boolean
+#    mask. Shapes and strides are on the host already, and are free to read.
 # 2. **Update in place whatever the next step reads.** `start += 1` writes to the recorded address.
 #    `start = start + 1` writes to a new tensor, which the next replay never looks at.
 # 3. **Let no shape or grid depend on the position.** A loop *inside* a kernel may.
@@ -608,7 +611,7 @@ put_in("qkv", token_qkv, qkv_report)
 # Lesson 13's `grouped_attention` can take one query. But it learns the number of keys from `k.shape`,
 # so we would have to slice the cache at each step, and that breaks the rules. This time the kernel gets
 # the *whole* cache, and loads the length for itself. PyTorch has no such loop. To obey the rules it
-# must be given every row, with a mask.
+# must be given every row, with a mask. A mask does not hide a NaN, so its unfilled rows must be finite.
 
 
 # %%
@@ -706,7 +709,7 @@ attention_report = ft.course.check("token_attention", token_attention)
 put_in("attention", token_attention, attention_report)
 
 # %% [markdown]
-# If you gave each head a program, the card has two complaints. Each head of a group loads the same keys
+# If you gave each head a program, the card shows two costs. Each head of a group loads the same keys
 # again, though the L2 cache softens that. And so few programs leave most of a large GPU idle. Neither
 # matters much for a short text. For a long one, let a program take a whole group, and split the keys
 # among programs, as flash-decoding does. The number of splits must then come from the capacity, since a

@@ -195,6 +195,8 @@ def int4_kernel(x_ptr, values_ptr, scales_ptr, zeros_ptr, out_ptr, K, size, BUG:
     acc = tl.zeros((512,), tl.float32)
     for start in range(0, K // 2, 512):
         js = start + tl.arange(0, 512)
+        if BUG == "no short group":
+            js = tl.where(2 * js < K // size * size, js, K)
         even, odd, scale, zero = load_pairs(values_ptr, scales_ptr, zeros_ptr, js, K, size, BUG)
         pointers = x_ptr + (js if BUG == "x by bytes" else 2 * js)
         if BUG == "x stays":
@@ -210,7 +212,7 @@ def int4_kernel(x_ptr, values_ptr, scales_ptr, zeros_ptr, out_ptr, K, size, BUG:
 
 
 def int4_matvec(x, values, scales, zeros, size, bug=None):
-    out = x.new_empty(len(values))
+    out = (values if bug == "bytes out" else x).new_empty(len(values))
     int4_kernel[(len(values),)](x, values, scales, zeros, out, len(x), size, bug)
     return out
 
@@ -247,6 +249,8 @@ def test_reading_4_bits(function, bug, cause):
         (int4_matvec, "x by bytes", "token-misaligned"),
         (int4_matvec, "x stays", "token-not-advanced"),
         (int4_matvec, "zero once", "zero-not-weighted"),
+        (int4_matvec, "no short group", "short-group"),
+        (int4_matvec, "bytes out", "integer-result"),
     ],
 )
 def test_one_kernels_own_slips(function, bug, cause):

@@ -43,13 +43,24 @@ def end_step(logits, token, start, text, bug=None):
         place = place[0]
     if bug == "slice":
         place = slice(place, place + 1)
+    if bug == "cpu":
+        place = place.cpu()
+    if bug == "list":
+        place = torch.tensor([place[0]])
+    if bug in ("mask", "number under a mask"):
+        is_new = torch.arange(len(text), device=text.device) == place
+        text[is_new] = best if bug == "mask" else 0
     if bug == "assert":
         assert place < len(text)
     if bug == "scatter":
         text.scatter_(0, place + torch.tensor(0).item(), best)  # the host may read its own tensors
     else:
         text[place] = token if bug == "old token" else best
-    if bug != "new token tensor":
+    if bug == "data":
+        token.data = best
+    elif bug == "set":
+        token.set_(best)
+    elif bug != "new token tensor":
         token[:] = best
     if bug != "new start tensor":
         start.add_(1)
@@ -64,6 +75,12 @@ def end_step(logits, token, start, text, bug=None):
         ("scalar index", "read-on-host"),
         ("slice", "read-on-host"),
         ("assert", "read-on-host"),
+        ("cpu", "read-on-host"),
+        ("list", "read-on-host"),
+        ("mask", "read-on-host"),
+        ("number under a mask", None),
+        ("data", "argument-moved"),
+        ("set", "argument-moved"),
         ("new token tensor", "token-not-updated"),
         ("new start tensor", "position-not-updated"),
         ("old place", "text-off-by-one"),
@@ -91,7 +108,7 @@ def append_kernel(k, v, start, k_cache, v_cache, capacity, D: tl.constexpr, BUG:
     at = start if BUG == "item" or BUG == "not loaded" else tl.load(start)
     row = row_of(head, at, tl.num_programs(0), capacity, D, BUG) + elements
     tl.store(k_cache + row, tl.load(k + head * D + elements))
-    tl.store(v_cache + row, tl.load(v + head * D + elements))
+    tl.store(v_cache + row, tl.load(v + (0 if BUG == "head 0" else head * D) + elements))
 
 
 def cache_append(k, v, start, k_cache, v_cache, bug=None):
@@ -112,6 +129,7 @@ def cache_append(k, v, start, k_cache, v_cache, bug=None):
         ("row 0", "cache-row-zero"),
         ("tokens outermost", "cache-strides"),
         ("swapped", "caches-swapped"),
+        ("head 0", "first-head-copied"),
     ],
 )
 def test_writing_to_the_cache(bug, cause):
@@ -225,6 +243,8 @@ def attention_kernel(
     copies = tl.arange(0, 16)[:, None]
     q = tl.load(q_ptr + head * D + elements + 0 * copies)
     maximum, total = tl.full((16, 1), float("-inf"), tl.float32), tl.zeros((16, 1), tl.float32)
+    if BUG == "from 0":
+        maximum = tl.zeros((16, 1), tl.float32)
     acc = tl.zeros((16, D), tl.float32)
     for first in range(0, n, 32):
         keys = first + tl.arange(0, 32)
@@ -266,6 +286,7 @@ def token_attention(q, k_cache, v_cache, lengths, bug=None):
         ("modulo", "wrong-key-head"),
         ("no scale", "wrong-scale"),
         ("stale", "sums-not-rescaled"),
+        ("from 0", "wrong-for-low-scores"),
     ],
 )
 def test_attention_for_one_query(bug, cause):

@@ -250,8 +250,25 @@ def _with_first_block(block: int) -> Callable[..., Tensor]:
     return _with_token(lambda j: 2 * j % block, lambda j: 2 * j % block + 1)
 
 
+def _needs_whole_groups(attempt: Attempt) -> bool:
+    """Wrong with no stray access, and right once zeros of `x` fill up the last group."""
+    x, values, scales, zeros, group_size = attempt.args
+    spare = -len(x) % group_size
+    if not spare or attempt.values_are_right or attempt.strays or attempt.unwritten.any():
+        return False
+    pad = torch.nn.functional.pad
+    whole = pad(x, (0, spare)), pad(values, (0, spare // 2))
+    return attempt.retry(*whole, scales, zeros, group_size).is_clean
+
+
 UNPACK_MISTAKES = _int4_mistakes(lambda unpacking: unpacking)
 MATVEC_MISTAKES = [
+    Mistake(
+        "integer-result",
+        "The result is a tensor of integers, which cannot hold the product.",
+        "`new_empty` takes the dtype of the tensor that it is called on. Which should that be?",
+        lambda attempt: not attempt.output.is_floating_point(),
+    ),
     Mistake(
         "zero-not-weighted",
         "Each group's zero is added to the sum once, without meeting `x`.",
@@ -276,4 +293,11 @@ MATVEC_MISTAKES = [
         _gives(*map(_with_first_block, _BLOCKS)),
     ),
     *_int4_mistakes(lambda unpacking: unpacking.matvec),
+    Mistake(
+        "short-group",
+        "The result is wrong when a row's last group is short, and right once it is filled up.",
+        "A row of 74 weights has three groups of 32. How many does your code count? And what do "
+        "the spare lanes of the last one add to the sum?",
+        _needs_whole_groups,
+    ),
 ]

@@ -10,7 +10,7 @@ from torch import Tensor
 from ....testing._checker.attempt import Attempt
 from ....testing._checker.spec import Mistake
 from .formulas import NO_ROPE, RIGHT_ROPE, Append, Attend, Qkv, Rope, rotate, rotated_heads
-from .host_reads import READ_ON_HOST
+from .host_reads import NOT_REPLAYABLE
 
 _Formula = Callable[..., Any]
 # For each cause: its sentence, its hint, and the formulas that have it.
@@ -51,7 +51,7 @@ def _writes_at(
 
 
 END_MISTAKES = [
-    READ_ON_HOST,
+    *NOT_REPLAYABLE,
     Mistake(
         "token-not-updated",
         "The caller's `token` still holds the old token, so the next replay would read that again.",
@@ -113,7 +113,24 @@ _IN_THE_CACHE: _Slips = {
     ),
 }
 
-APPEND_MISTAKES = [READ_ON_HOST, *_named(_IN_THE_CACHE)]
+
+def _from_head_0(keys: bool, values: bool, k: Tensor, v: Tensor, *rest: Tensor) -> None:
+    Append()(k[:1] if keys else k, v[:1] if values else v, *rest)
+
+
+APPEND_MISTAKES = [
+    *NOT_REPLAYABLE,
+    *_named(_IN_THE_CACHE),
+    *_named(
+        {
+            "first-head-copied": (
+                "Every head of a cache gets the row that belongs to head 0.",
+                "`k` and `v` have a row for each head. Does `head` reach the address of each load?",
+                [partial(_from_head_0, *x) for x in ((True, True), (True, False), (False, True))],
+            )
+        }
+    ),
+]
 
 
 # RoPE
@@ -193,7 +210,7 @@ _IN_THE_ROTATION: _Slips = {
 }
 
 ROPE_MISTAKES = [
-    READ_ON_HOST,
+    *NOT_REPLAYABLE,
     *_named(_IN_THE_ROTATION, lambda rope: [partial(rotated_heads, rope)]),
 ]
 
@@ -219,7 +236,7 @@ def _heads_keep_their_numbers(attempt: Attempt) -> bool:
 
 
 QKV_MISTAKES = [
-    READ_ON_HOST,
+    *NOT_REPLAYABLE,
     Mistake(
         "head-not-renumbered",
         "A cache is written past its last head: the head's number still counts heads of other kinds.",
@@ -266,6 +283,15 @@ def _unfilled_rows_leak(attempt: Attempt) -> bool:
     if not (k_cache.isnan().any() and attempt.output.isnan().any()):
         return False
     return attempt.retry(q, k_cache.nan_to_num(), v_cache.nan_to_num(), lengths).is_clean
+
+
+def _fails_only_below_zero(attempt: Attempt) -> bool:
+    """Where every key begins with 1, a query's first element shifts all of its scores alike."""
+    q, k_cache, *rest = attempt.args
+    if attempt.values_are_right or not (k_cache[..., 0] == 1).all():
+        return False
+    raised = torch.cat([q[..., :1].abs(), q[..., 1:]], -1)
+    return attempt.retry(raised, k_cache, *rest).is_clean
 
 
 _IN_ATTENTION: _Slips = {
@@ -324,7 +350,7 @@ _IN_ATTENTION: _Slips = {
 }
 
 ATTENTION_MISTAKES = [
-    READ_ON_HOST,
+    *NOT_REPLAYABLE,
     Mistake(
         "unfilled-rows-loaded",
         "A NaN in an unfilled row of the cache reaches the output.",
@@ -333,4 +359,12 @@ ATTENTION_MISTAKES = [
         _unfilled_rows_leak,
     ),
     *_named(_IN_ATTENTION),
+    Mistake(
+        "wrong-for-low-scores",
+        "The result is wrong when a query's scores are all far below 0, and right when they are "
+        "as far above it.",
+        "exp(-100) is almost nothing in fp32, so the maximum must be a real score. What does it "
+        "start from, and what do the spare lanes hold when they reach tl.max?",
+        _fails_only_below_zero,
+    ),
 ]
