@@ -18,7 +18,7 @@ def test_each_op_passes_with_its_gradients(name):
     ft.testing.assert_correct(*judged)
     ft.testing.assert_correct(*judged, gradients=True, vary=("sizes", "strides", "dtypes"))
     report = ft.testing.check(*judged, gradients=True, vary=("values",))
-    assert report.passed or "this is only rounding" in str(report)
+    assert report.passed or report.cause == "precision-lost"
 
 
 def as_on_hopper(a, b):

@@ -90,7 +90,7 @@ def large_values(attempt: Attempt) -> Finding | None:
     if is_close(attempt):
         return Finding(
             "precision-lost",
-            "The formula is right, but it loses precision on large inputs: this is only rounding.",
+            "The result loses precision on large inputs, and is right for the same inputs scaled down.",
             "A float keeps a fixed number of digits, so a small number that is added to a large one "
             "loses its last ones, and subtracting the large one later does not bring them back. "
             "Can the large numbers cancel first?",
