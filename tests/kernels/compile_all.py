@@ -29,7 +29,7 @@ from ffn_tutorial._hooks.assembler import registers_and_spills
 from ffn_tutorial._hooks.offline import compile_only
 from ffn_tutorial._hooks.turing import use_tensor_cores, uses_tensor_cores
 from ffn_tutorial.kernels.qkv import run_qkv
-from ffn_tutorial.kernels.quantized import Packed, run_packed_ffn, unpacked
+from ffn_tutorial.kernels.quantized import Packed, run_packed_ffn, run_packed_matmul, unpacked
 from ffn_tutorial.testing._checker.absent_gpu import standing_in_for
 
 COMPILE, TUNE = triton.JITFunction._do_compile, Autotuner.run
@@ -85,6 +85,7 @@ def quantised(half):
     ):
         x, w = empty(tokens, width, dtype=half), weight(bits, width, width)
         run_packed_ffn(x, x[0], w, w, w, 1e-6, "silu", half)
+    run_packed_matmul(x, weight(4, width, 64), None, None, None)  # so narrow that K is split
     unpacked(w, width, x)
     cache, table = empty(1, 8, 256, 128, dtype=half), empty(256, 64, dtype=torch.float32)
     tables = (table, table, empty(1, dtype=torch.int32))
