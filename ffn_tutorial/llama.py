@@ -60,11 +60,8 @@ class _Cache:
 
     def __init__(self, config: Config, capacity: int, like: Tensor) -> None:
         shape = (config.layers, 1, config.kv_heads, capacity, config.head_width)
-        self.capacity, self.keys, self.values = (
-            capacity,
-            like.new_zeros(shape),
-            like.new_zeros(shape),
-        )
+        self.capacity = capacity
+        self.keys, self.values = like.new_zeros(shape), like.new_zeros(shape)
         angles = torch.arange(capacity, device="cpu")[:, None] * config.frequencies
         self.cos, self.sin = angles.cos().to(like.device), angles.sin().to(like.device)
         self.start = like.new_zeros(1, dtype=torch.int32)  # the position of the next token
@@ -85,10 +82,10 @@ class _Llama:
             parts: list[Any] = [read(f"{name}.weight") for name in names]
             return torch.cat(parts).to(device, dtype)
 
-        def matrix(*names: str, bits: int | None = bits) -> Any:
+        def matrix(*names: str) -> Any:
             return quantize(tensor(*names).T, bits) if bits else tensor(*names).T
 
-        self._config, self._replaced = config, dict(kernels)
+        self._config, self._steps, self._replaced = config, {**KERNELS, **kernels}, set(kernels)
         self._layers = [
             _Layer(
                 tensor(f"{at}.input_layernorm"),
@@ -100,13 +97,13 @@ class _Llama:
             for at in (f"model.layers.{number}" for number in range(config.layers))
         ]
         self._embedding, self._norm = tensor("model.embed_tokens"), tensor("model.norm")
-        head = self._embedding.T if read("lm_head.weight") is None else matrix("lm_head", bits=None)
+        head = self._embedding.T if read("lm_head.weight") is None else tensor("lm_head").T
         self._head = quantize(head, 8) if bits else head  # it suffers most from 4 bits
         self._idle_cache: _Cache | None = None
 
     def _forward(self, ids: Tensor, cache: _Cache, all_logits: bool = False) -> Tensor:
         """The logits that follow `ids`, (T,), which stand at the positions from `cache.start` on."""
-        steps, eps = {**KERNELS, **self._replaced}, self._config.eps
+        steps, eps = self._steps, self._config.eps
         x = self._embedding[ids]
         lengths = cache.start + len(ids)
         for layer, keys, values in zip(self._layers, cache.keys, cache.values, strict=True):
@@ -120,10 +117,9 @@ class _Llama:
     def _norm_and_qkv(self, x: Tensor, layer: _Layer, *rest: Tensor) -> Tensor:
         """The package fuses the two steps. A replacement is called on its own."""
         norm = (layer.attention_norm, self._config.eps)
-        if not self._replaced.keys() & {"rmsnorm", "qkv"}:
+        if not self._replaced & {"rmsnorm", "qkv"}:
             return KERNELS["qkv"](x, layer.qkv, *rest, *norm)
-        steps = {**KERNELS, **self._replaced}
-        return steps["qkv"](steps["rmsnorm"](x, *norm), layer.qkv, *rest)
+        return self._steps["qkv"](self._steps["rmsnorm"](x, *norm), layer.qkv, *rest)
 
     def _project(self, x: Tensor, weight: Any, residual: Tensor | None) -> Tensor:
         from ._ops import vector_add
@@ -131,7 +127,7 @@ class _Llama:
 
         if "matmul" not in self._replaced:
             return project(x, weight, residual)
-        out = self._replaced["matmul"](x, weight)
+        out = self._steps["matmul"](x, weight)
         return out if residual is None else vector_add(out, residual)
 
     def _decoding_step(self, cache: _Cache) -> Callable[[], Tensor]:

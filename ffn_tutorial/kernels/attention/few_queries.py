@@ -13,7 +13,7 @@ import triton.language as tl
 from torch import Tensor
 from triton.language.extra.cuda import gdc_launch_dependents, gdc_wait
 
-from ..common.device import describe_gpu, has_pdl
+from ..common.device import describe_gpu, pdl_options
 from ..common.shapes import cdiv, next_power_of_2
 from ..softmax.portable import exp_below, inverse_or_one
 from .heads import load_rows, real_keys, store_rows, strides_of_mask
@@ -123,7 +123,7 @@ def launch_few_queries(
     if is_merged:
         acc = q.new_empty((n_rows, parts, width), dtype=torch.float32)
         maxima, totals = acc.new_empty((n_rows, parts)), acc.new_empty((n_rows, parts))
-    pdl = {"PDL": True, "launch_pdl": True} if has_pdl(gpu) else {"PDL": False}
+    pdl = pdl_options(gpu)
     attention_part_kernel[(programs * parts,)](
         q, k, v, mask, lengths, acc, maxima, totals,
         q.stride(), k.stride(), v.stride(), strides_of_mask(mask),

@@ -36,3 +36,8 @@ def has_tensor_cores(x: torch.Tensor) -> bool:
 def has_pdl(gpu: Gpu) -> bool:
     """Programmatic dependent launch: a kernel starts while the one before it drains."""
     return gpu.arch >= 90 and not INTERPRETED.value
+
+
+def pdl_options(gpu: Gpu) -> dict[str, bool]:
+    """For a kernel with a constant called PDL. AMD's launcher refuses `launch_pdl`, even False."""
+    return {"PDL": True, "launch_pdl": True} if has_pdl(gpu) else {"PDL": False}

@@ -7,7 +7,7 @@ import triton.language as tl
 from torch import Tensor
 from triton.language.extra.cuda import gdc_launch_dependents, gdc_wait
 
-from ..common.device import INTERPRETER, describe_gpu, has_pdl
+from ..common.device import INTERPRETER, describe_gpu, pdl_options
 from ..common.shapes import cdiv, next_power_of_2
 from .unpacking import Packed, column_scales, unpack_block
 
@@ -70,7 +70,7 @@ def gemv_options(x: Tensor, w: Packed) -> dict[str, Any]:
     K, gpu = x.shape[-1], describe_gpu(x.device)
     if gpu == INTERPRETER:  # its time goes by the step
         return {"K": K, "BLOCK_N": 256, "BLOCK_K": min(next_power_of_2(K + 1), 256), "PDL": False}
-    pdl = {"PDL": True, "launch_pdl": True} if has_pdl(gpu) else {"PDL": False}
+    pdl = pdl_options(gpu)
     return {"K": K, "BLOCK_N": 4, "BLOCK_K": 512 if w.zeros is None else 1024, **pdl}
 
 
