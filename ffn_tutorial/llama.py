@@ -110,7 +110,7 @@ class _Llama:
             q = self._norm_and_qkv(x, layer, cache.cos, cache.sin, cache.start, keys, values)
             mixed = steps["attention"](q, keys, values, causal=True, lengths=lengths)
             x = self._project(mixed.transpose(1, 2).reshape(len(ids), -1), layer.output, x)
-            x = steps["ffn"](x, layer.ffn_norm, layer.gate, layer.up, layer.down, eps)
+            x = self._ffn(x, layer.ffn_norm, layer.gate, layer.up, layer.down, eps)
         h = steps["rmsnorm"](x if all_logits else x[-1:], self._norm, eps)
         return self._project(h, self._head, None)
 
@@ -129,6 +129,11 @@ class _Llama:
             return project(x, weight, residual)
         out = self._steps["matmul"](x, weight)
         return out if residual is None else vector_add(out, residual)
+
+    def _ffn(self, *args: Any) -> Tensor:
+        from ._ops.decoding import feed_forward
+
+        return (self._steps["ffn"] if "ffn" in self._replaced else feed_forward)(*args)
 
     def _decoding_step(self, cache: _Cache) -> Callable[[], Tensor]:
         """A function that takes in `cache.token`. On a GPU it is one graph's replay."""

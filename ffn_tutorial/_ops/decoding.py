@@ -1,4 +1,4 @@
-"""The two steps that only `llama` has. One token takes one launch in each."""
+"""`llama`'s own steps. Its weights never change, so for one token they load before it is ready."""
 
 from typing import Any
 
@@ -7,8 +7,10 @@ from torch import Tensor
 
 from .._hooks.interpreter import as_on_a_gpu
 from .._quantized import as_packed
+from ..kernels.common.activations import activation_function
 from ..kernels.qkv import run_qkv
-from ..kernels.quantized.one_token import launch_packed_gemv
+from ..kernels.quantized.one_token import launch_one_token_block, launch_packed_gemv
+from .ffn import ffn
 from .matmul import matmul
 from .rmsnorm import rmsnorm
 
@@ -20,7 +22,8 @@ def qkv(
 ) -> Tensor:  # fmt: skip
     """norm: its weight and eps, if x has not been normalised yet."""
     if len(x) == 1:
-        return run_qkv(x.contiguous(), as_packed(w_qkv), tables, k_cache, v_cache, *norm)
+        arguments = (x.contiguous(), as_packed(w_qkv), tables, k_cache, v_cache, *norm)
+        return run_qkv(*arguments, is_settled=bool(norm))  # with no norm, the caller may be anyone
     return run_qkv(matmul(rmsnorm(x, *norm) if norm else x, w_qkv), None, tables, k_cache, v_cache)
 
 
@@ -31,5 +34,20 @@ def project(x: Tensor, weight: Any, residual: Tensor | None) -> Tensor:
     out = x.new_empty((1, weight.shape[1]))
     with torch.cuda.device_of(x):
         residual = None if residual is None else residual.contiguous()
-        launch_packed_gemv(x.contiguous(), as_packed(weight), None, None, None, residual, out)
+        launch_packed_gemv(
+            x.contiguous(), as_packed(weight), None, None, None, residual, out, is_settled=True
+        )
+    return out
+
+
+@as_on_a_gpu
+def feed_forward(x: Tensor, w_norm: Tensor, gate: Any, up: Any, down: Any, eps: float) -> Tensor:
+    if len(x) > 1:
+        return ffn(x, w_norm, gate, up, down, eps)
+    hidden, out = x.new_empty((1, gate.shape[1])), x.new_empty(x.shape)
+    matrices = as_packed(gate), as_packed(up), as_packed(down)
+    with torch.cuda.device_of(x):
+        launch_one_token_block(
+            x.contiguous(), w_norm, *matrices, eps, activation_function("silu"), hidden, out, True
+        )
     return out

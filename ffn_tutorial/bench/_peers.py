@@ -11,6 +11,7 @@ EAGER, COMPILE, AUTOTUNE = "eager", "torch.compile", "torch.compile max-autotune
 CUBLASLT, LIGER, FLASHINFER = "cuBLASLt epilogue", "Liger", "FlashInfer"
 CUDNN, FLASH, EFFICIENT, FLEX = "cuDNN", "FlashAttention-2", "memory-efficient", "FlexAttention"
 INT4PACK = "PyTorch's int4 product"
+UNQUANTISED = "ours in 16 bits"
 
 
 def compiled(function: Callable[..., Any], name: str) -> Callable[..., Any]:

@@ -15,6 +15,7 @@ from ._peers import (
     FLEX,
     INT4PACK,
     LIGER,
+    UNQUANTISED,
 )
 from ._results import Row, Timing
 from ._workloads import RANDOM_ROWS, SWEEPS
@@ -31,6 +32,7 @@ _COLUMNS = (
     EFFICIENT,
     FLEX,
     INT4PACK,
+    UNQUANTISED,
 )
 
 

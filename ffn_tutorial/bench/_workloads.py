@@ -157,6 +157,8 @@ RANDOM_ROWS = {
     "ffn": "FFN at public models' widths",
     "attention": "Attention",
     "attention_training": "Attention, forward + backward",
+    "int8": "Matmul on int8 weights",
+    "int4": "Matmul on int4 weights",
 }
 
 
@@ -187,6 +189,12 @@ def _random() -> Iterator[Workload]:
                 batch, *heads, length, length, width, mask[number % 3], kind != "attention"
             )
             yield _row(f"random/{kind}/{number}", work.title, attention, work, False)
+    for bits in (8, 4):
+        for number in range(30):
+            tokens, size = draw(1, 4096), _PUBLIC_WIDTHS[int(rng.random() * len(_PUBLIC_WIDTHS))]
+            K, N = reversed(size) if number % 2 else size
+            title = f"{K}→{N}, {tokens} token{'s' * (tokens > 1)}"
+            yield _row(f"random/int{bits}/{number}", title, quantized_matmul, bits, tokens, K, N)
 
 
 WORKLOADS = {workload.key: workload for workload in (*MAIN, *_sweep(), *_random())}

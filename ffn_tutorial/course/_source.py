@@ -26,10 +26,10 @@ _KEYS = {
     "ffn/one_token/gated": "kernels.ffn.one_token: one_token_gated_kernel",
     "softmax": "kernels.softmax.portable: masked_scores exp_below inverse_or_one row_softmax_kernel",
     "attention": "kernels.attention.portable: attend attention_kernel",
-    "quantized": "kernels.quantized.unpacking: small_float unpack_block column_scales",
-    "quantized/one_token": "kernels.quantized.one_token: token_sums",
+    "quantized": "kernels.quantized.unpacking: code_at codes_of",
+    "quantized/one_token": "kernels.quantized.one_token: run_sums",
     "llama": "llama: _Llama._forward",
-    "llama/qkv": "kernels.qkv: rotate_and_store qkv_kernel",
+    "llama/qkv": "kernels.qkv: load_angles rotate_and_store qkv_kernel",
     "attention/backward": "kernels.attention.backward: attention_dq_kernel attention_dkv_kernel",
 }
 

@@ -6,22 +6,31 @@ import triton.language as tl
 from torch import Tensor
 
 from .common.shapes import cdiv
-from .quantized.one_token import gemv_options, token_sums
-from .quantized.unpacking import Packed
+from .quantized.one_token import before_the_token, gemv_options, token_sums
+from .quantized.unpacking import Packed, rows_of
 
 
 @triton.jit
-def rotate_and_store(first, second, pairs, token, n_tokens, tables, outputs, capacity, HEADS):
-    """RoPE turns element i of a head together with element i + D / 2. `pairs` counts all of those."""
+def load_angles(pairs, token, tables, capacity, HEADS):
+    """The token's position, and the cosine and sine for each of `pairs`. v is not turned."""
     H, KV_HEADS, HALF = HEADS
     cos_ptr, sin_ptr, start_ptr = tables
+    position = tl.load(start_ptr) + token
+    is_turned = (pairs // HALF < H + KV_HEADS) & (position >= 0) & (position < capacity)
+    cos = tl.load(cos_ptr + position * HALF + pairs % HALF, mask=is_turned, other=1.0)
+    sin = tl.load(sin_ptr + position * HALF + pairs % HALF, mask=is_turned, other=0.0)
+    return position, cos, sin
+
+
+@triton.jit
+def rotate_and_store(first, second, pairs, token, n_tokens, angles, outputs, capacity, HEADS):
+    """RoPE turns element i of a head together with element i + D / 2. `pairs` counts all of those."""
+    H, KV_HEADS, HALF = HEADS
+    position, cos, sin = angles
     q_ptr, k_ptr, v_ptr = outputs
     head, i = (pairs // HALF).to(tl.int64), pairs % HALF
-    position = tl.load(start_ptr) + token
     inside = (head < H + 2 * KV_HEADS) & (position >= 0) & (position < capacity)
     is_q, is_v = head < H, head >= H + KV_HEADS
-    cos = tl.load(cos_ptr + position * HALF + i, mask=inside & ~is_v, other=1.0)  # v is not turned
-    sin = tl.load(sin_ptr + position * HALF + i, mask=inside & ~is_v, other=0.0)
 
     in_q = (head * n_tokens + token) * 2 * HALF + i
     in_cache = ((head - H) % KV_HEADS * capacity + position) * 2 * HALF + i
@@ -35,14 +44,19 @@ def rotate_and_store(first, second, pairs, token, n_tokens, tables, outputs, cap
 @triton.jit(do_not_specialize=["capacity"])
 def qkv_kernel(
     x_ptr, norm_ptr, w, tables, outputs, N, capacity, eps, HEADS,
-    K: tl.constexpr, BLOCK_N: tl.constexpr, BLOCK_K: tl.constexpr, PDL: tl.constexpr,
+    SIZES, BLOCK_N: tl.constexpr, PDL: tl.constexpr,
 ):  # fmt: skip
-    """One token's norm, product, RoPE and cache write. A program makes BLOCK_N pairs of columns."""
+    """One token's norm, product, RoPE and cache write. A program makes BLOCK_N / 2 whole pairs."""
     HALF: tl.constexpr = HEADS[2]
-    pairs = tl.program_id(0) * BLOCK_N + tl.arange(0, BLOCK_N)
-    cols = pairs // HALF * 2 * HALF + pairs % HALF
-    first, second = token_sums(x_ptr, norm_ptr, eps, w, cols, w, cols + HALF, N, K, BLOCK_K, PDL)
-    rotate_and_store(first, second, pairs, 0, 1, tables, outputs, capacity, HEADS)
+    pairs = tl.program_id(0) * (BLOCK_N // 2) + tl.arange(0, BLOCK_N // 2)
+    places = tl.program_id(0) * BLOCK_N + tl.arange(0, BLOCK_N)  # each pair's two halves, by turns
+    cols = places // (2 * HALF) * 2 * HALF + places // 2 % HALF + places % 2 * HALF
+    rows = rows_of(w, cols, N, SIZES.k, SIZES.group)
+    early = before_the_token(rows, norm_ptr, SIZES, PDL)
+    angles = load_angles(pairs, 0, tables, capacity, HEADS)
+    sums = token_sums(x_ptr, norm_ptr, eps, rows, early, N, SIZES)
+    first, second = sums.reshape(BLOCK_N // 2, 2).split()
+    rotate_and_store(first, second, pairs, 0, 1, angles, outputs, capacity, HEADS)
 
 
 @triton.jit(do_not_specialize=["capacity"])
@@ -53,13 +67,13 @@ def rope_and_cache_kernel(qkv_ptr, tables, outputs, N, capacity, HEADS, BLOCK_N:
     ptrs = qkv_ptr + token.to(tl.int64) * N + pairs // HALF * 2 * HALF + pairs % HALF
     first = tl.load(ptrs, mask=2 * pairs < N, other=0.0).to(tl.float32)
     second = tl.load(ptrs + HALF, mask=2 * pairs < N, other=0.0).to(tl.float32)
-    n_tokens = tl.num_programs(0)
-    rotate_and_store(first, second, pairs, token, n_tokens, tables, outputs, capacity, HEADS)
+    n_tokens, angles = tl.num_programs(0), load_angles(pairs, token, tables, capacity, HEADS)
+    rotate_and_store(first, second, pairs, token, n_tokens, angles, outputs, capacity, HEADS)
 
 
 def run_qkv(
     x: Tensor, w: Packed | None, tables: tuple[Tensor, Tensor, Tensor], k_cache: Tensor,
-    v_cache: Tensor, w_norm: Tensor | None = None, eps: float = 0.0,
+    v_cache: Tensor, w_norm: Tensor | None = None, eps: float = 0.0, is_settled: bool = False,
 ) -> Tensor:  # fmt: skip
     """x is one token or, with no `w`, the finished product. Every tensor is contiguous.
 
@@ -75,8 +89,8 @@ def run_qkv(
             grid = (n_tokens, cdiv(N // 2, 512))
             rope_and_cache_kernel[grid](x, tables, outputs, N, capacity, heads, 512)
         else:
-            options = gemv_options(x, w)
-            qkv_kernel[(cdiv(N // 2, options["BLOCK_N"]),)](
-                x, w_norm, w.argument(), tables, outputs, N, capacity, float(eps), heads, **options
+            (weight,), options = gemv_options(x, N, is_settled, w, sides=2)
+            qkv_kernel[(cdiv(N, options["BLOCK_N"]),)](
+                x, w_norm, weight, tables, outputs, N, capacity, float(eps), heads, **options
             )
     return q

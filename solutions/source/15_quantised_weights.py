@@ -190,7 +190,8 @@ ft.course.check("int8_matvec", int8_matvec)
 #
 # </details>
 #
-# The card's matrix is 4,096 × 8,192, which is 64 MB in fp16. Compare that with its **Bytes moved**.
+# The card's matrix is 4,096 × 8,192. In fp16 its **Bytes moved** would be 64 MB, since a card counts
+# 2²⁰ bytes to the MB. Compare yours with that.
 #
 # ## Four bits need groups
 #
@@ -623,29 +624,27 @@ for label, bits, group_size in [
 #
 # ## The finished kernel
 #
-# This is how the package reads a block of a quantised weight. `w` is a tuple: the values, the scales,
-# the zeros and the group size. Find your exercise 4 in `unpack_block`.
+# The package attacks the instructions that you counted above. It loads four bytes as one 32-bit
+# **word**, so that a mask alone picks out most codes. And it never converts a code: it writes the
+# code's bits under a float's exponent, and subtracts. `codes_of` is your `tl.interleave`, applied until
+# every code of a word has its place.
 
 # %%
 ft.course.show_source("quantized")
 
 # %% [markdown]
-# And this is its loop for one token. Your exercises 2 and 5 are both the line that adds to `acc`.
+# This is the body of its loop for one token: your exercises 2 and 5, in one function. A **run** is the
+# 16 bytes of a row that one thread loads. For 4 bits, `groups` holds each run's scale and zero, and
+# otherwise it is empty. The compiler keeps only the branches that apply.
 
 # %%
 ft.course.show_source("quantized/one_token")
 
 # %% [markdown]
-# What they add to yours:
+# Notice that it never makes a weight. It multiplies `x` by the bare codes, and scales the sum of a
+# whole run. The first question below asks why that is right.
 #
-# - One loop serves both formats. An 8-bit weight has `None` for its zeros, and the compiler keeps only
-#   the branch that applies.
-# - `K` may be odd, and a group may have any size.
-# - `small_float` makes a float from a code's bits, with no conversion instruction. A GPU has fewer
-#   units for converting than for adding.
-# - It can normalise the token, and walk two matrices at once. That is lesson 07's fused gate and up.
-#
-# With a few tokens, the package unpacks a tile and hands it to `tl.dot`. With many, it unpacks the
+# With a few tokens, the package unpacks a tile and hands it to `tl.dot`. With hundreds, it unpacks the
 # matrix once, as your exercise 4 does, and calls its ordinary product, so that no weight is unpacked
 # again for each tile of tokens.
 #
@@ -668,12 +667,12 @@ print(f"exact:  {(x.cpu() @ row.T).item():.2f}")
 # - Unpack inside the product. A separate pass moves more bytes than not quantising at all.
 # - Expect each matrix to be off by about 1% at 8 bits, and 10% at 4.
 #
-# **Exercise 5's scale cannot leave the loop. Can it leave the sum over one group? Try it on the codes
-# 3, 15, 0, 6 and `x = [1, 2, -1, 3]`.**
+# **Exercise 5's scale cannot leave the loop. Why can it leave the sum over one group, and what becomes
+# of the zero? Try it on the codes 3, 15, 0, 6 and `x = [1, 2, -1, 3]`.**
 #
 # <details><summary>Answer</summary>
 #
-# Yes, and so can the zero:
+# Both are the same for every term of that sum, so they are factors of it:
 #
 # $$\sum_k (\text{code}_k \cdot \text{scale} + \text{zero})\, x_k
 # = \text{scale} \sum_k \text{code}_k\, x_k + \text{zero} \sum_k x_k$$

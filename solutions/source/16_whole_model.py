@@ -882,15 +882,19 @@ else:
 # ## The finished model
 #
 # This is the package's loop over the layers. Follow the first picture through it: `_norm_and_qkv` is
-# the first two boxes, and `_project` is `matmul`. See how `lengths` is made, with no read on the host.
+# the first two boxes, `_project` is `matmul`, and `_ffn` is `ffn`. See how `lengths` is made, with no
+# read on the host.
 
 # %%
 ft.course.show_source("llama")
 
 # %% [markdown]
 # And this is its fused projection. Find where it loads the position, how it gets both halves of a pair,
-# and how it tells the three kinds of head apart. The epilogue is a helper, so that a prompt can use it
-# too.
+# and how it tells the three kinds of head apart. `token_sums` is your `project`, with the norm in it.
+#
+# `before_the_token` uses lesson 12's PDL: on a Hopper GPU, a kernel may start while the one before it
+# is still running. It cannot read the token yet, but the weights never change. So it loads those first,
+# and only then waits. The memory stays busy between kernels.
 
 # %%
 ft.course.show_source("llama/qkv")

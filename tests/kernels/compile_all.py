@@ -67,29 +67,31 @@ def attention(half, is_hopper):
         backward(ft.attention(q, q, q, {"row": row, "full": full}.get(kind), causal=True))
     q = empty(4, 8, 1024, 128, dtype=half)
     ft.attention(q[:, :, :1], q, q, causal=True, lengths=empty(4, dtype=torch.int32))
+    short = empty(1, 8, 256, 64, dtype=half)
+    ft.attention(short[:, :, :1], short, short, causal=True, lengths=empty(1, dtype=torch.int32))
 
 
-def quantised(half):
+def quantised(half, is_hopper):
     def weight(bits, K, N):
         if bits == 8:
             return Packed(empty(N, K, dtype=torch.int8), empty(N, 1, dtype=half))
         groups = empty(N, -(-K // 128), dtype=half)
         return Packed(empty(N, -(-K // 2), dtype=torch.uint8), groups, groups, 128)
 
-    for bits, tokens, width in (
-        (8, 1, 4096),
-        (4, 1, 4095),
-        (4, 16, 4096),
-        (8, 64, 4096),
-        (4, 64, 4096),
-    ):
-        x, w = empty(tokens, width, dtype=half), weight(bits, width, width)
-        run_packed_ffn(x, x[0], w, w, w, 1e-6, "silu", half)
+    sizes = [(8, 1, 8192), (4, 1, 8192), (4, 1, 4093), (4, 16, 4096), (8, 64, 4096), (4, 64, 4096)]
+    sizes += [(4, 128, 4096), (8, 160, 4096), (4, 192, 4096), (4, 512, 4096)] * is_hopper
+    for bits, tokens, width in sizes:
+        x, inner = empty(tokens, width, dtype=half), width // (4 if tokens == 1 else 1)
+        w = weight(bits, width, inner)
+        run_packed_ffn(x, x[0], w, w, weight(bits, inner, width), 1e-6, "silu", half)
+    x, gated = x[:64], weight(4, 4096, 8192)
+    run_packed_ffn(x[:1], x[0], gated, gated, weight(4, 8192, 4096), 1e-6, "silu", half)
     run_packed_matmul(x, weight(4, width, 64), None, None, None)  # so narrow that K is split
     unpacked(w, width, x)
     cache, table = empty(1, 8, 256, 128, dtype=half), empty(256, 64, dtype=torch.float32)
     tables = (table, table, empty(1, dtype=torch.int32))
     run_qkv(x[:1], w, tables, cache, cache, x[0], 1e-6)
+    run_qkv(x[:1], Packed(empty(4096, 4096, dtype=half)), tables, cache, cache, x[0], 1e-6)
     run_qkv(x, None, tables, cache, cache)
 
 
@@ -118,7 +120,7 @@ def the_package(half, is_hopper):
     ft.vector_add(x, x)
     backward(ft.gelu_and_mul(x), x)
     attention(half, is_hopper)
-    quantised(half)
+    quantised(half, is_hopper)
 
 
 def compile_once(function, key, signature, device, constants, options, attrs, warmup):

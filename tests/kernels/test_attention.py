@@ -11,7 +11,7 @@ from support import DEVICE, DTYPES, LAYOUTS, SMOLLM, assert_close, check_op, ran
 import ffn_tutorial as ft
 from ffn_tutorial._cli.demo import TEXT
 from ffn_tutorial.bench._timing import peak_bytes
-from ffn_tutorial.kernels.attention import hopper, tiles
+from ffn_tutorial.kernels.attention import few_queries, hopper, tiles
 from ffn_tutorial.kernels.attention.few_queries import count_parts
 from ffn_tutorial.kernels.attention.hopper_backward import heads_for_each_program
 
@@ -173,6 +173,7 @@ def test_every_portable_attention_tile(as_gpu, monkeypatch, table, column):
     monkeypatch.setattr(tiles, "choose_walk", lambda kernel, *_: walks[kernel][column])
     q, k, v = heads(1, 2, 1, 70, 131, 32, torch.float32 if table == "FP32_WALKS" else HALF)
     assert check(q, k, v, causal=True, lengths=integers(99)) == PORTABLE
+    monkeypatch.setattr(few_queries, "SHORT_BLOCK", 0)
     assert check(q[:, :, :9], k, v, causal=True, lengths=integers(130))[0] == SPLIT
 
 
@@ -210,6 +211,17 @@ def test_keys_that_are_not_split_take_one_launch(as_gpu, dtype):
     as_gpu(90, sms=4)
     inputs = *heads(2, 6, 2, 3, 300, 40, dtype), padding(2, 300, "bool")
     assert check_op("attention", *inputs, terms=340, roundings=2) == SPLIT[:1]
+
+
+@pytest.mark.parametrize(("keys", "D"), [(256, 64), (512, 32), (200, 128)])
+@pytest.mark.parametrize("length", [1, 130, 512])
+def test_a_short_cache_takes_one_launch(as_gpu, keys, D, length):
+    as_gpu(90, sms=132)
+    q, k, v = heads(1, 6, 2, 1, keys, D, HALF)
+    options = {"causal": True, "lengths": integers(length)}
+    assert check_op("attention", q, k, v, terms=keys + D, roundings=3, **options) == SPLIT[:1]
+    k[:, :, length:], v[:, :, length:] = torch.nan, torch.inf
+    check(q, k, v, **options)
 
 
 @pytest.mark.parametrize(("sms", "D", "parts"), [(2, 64, 1), (4, 128, 2), (6, 64, 3), (132, 72, 6)])

@@ -2,12 +2,15 @@
 
 import copy
 import random
+from unittest import mock
 
 import pytest
 import torch
 from support import DEVICE, DTYPES, LAYOUTS, assert_close, ffn_inputs, rand, watched, widen
 
 import ffn_tutorial as ft
+from ffn_tutorial.kernels.quantized import few_tokens
+from ffn_tutorial.kernels.quantized.hopper import HOPPER_PACKED_TILES
 
 HALF = DTYPES[-1]
 either = pytest.mark.parametrize("bits", [8, 4])
@@ -101,7 +104,7 @@ def test_bad_input(call, error, words):
 def test_random_products(seed, as_gpu):
     rng = random.Random(seed)
     if seed % 2:  # a GPU's tiles, and its splits
-        as_gpu(80, sms=rng.choice((1, 8)))
+        as_gpu(rng.choice((80, 90)), sms=rng.choice((1, 8)))
     M, dtype = rng.choice((1, 1, 2, 16, 17, 70, 257)), rng.choice([*DTYPES, HALF])
     K, N = rng.choice((1, 37, 128, 576, 1025, 1280)), rng.choice((1, 24, 67))
     group, layout = rng.choice((128, 128, 32, 48, 5, 4096)), rng.choice(LAYOUTS)
@@ -115,8 +118,53 @@ def test_random_products(seed, as_gpu):
 
 
 @either
+@pytest.mark.parametrize("tile", HOPPER_PACKED_TILES, ids=lambda tile: str(tile.m))
+def test_each_hopper_tile(bits, tile, as_gpu, monkeypatch):
+    as_gpu(90, sms=4)
+    rng, K, N = random.Random(tile.m + bits), 608, 72
+    dtype = rng.choice([dtype for dtype in DTYPES if dtype.itemsize == 2])
+    parts = rng.choice((1, 2))
+    plan = mock.Mock(return_value=(tile, parts))
+    monkeypatch.setattr(few_tokens, "hopper_packed_plan", plan)
+    b = ft.quantize(rand(K, N, dtype=dtype, scale=K**-0.5), bits, group_size=rng.choice((32, 128)))
+    for M in (3, tile.m - 5, tile.m + 7):
+        a, bias, residual = (rand(*shape, dtype=dtype) for shape in ((M, K), (N,), (M, N)))
+        assert len(check("matmul", a, b, bias, "silu", residual, terms=K, roundings=3)) == parts
+    assert plan.call_count == 3
+
+
+@either
+@pytest.mark.parametrize("dtype", DTYPES, ids=str)
+@pytest.mark.parametrize("tokens", [1, 256])
+def test_every_code_is_unpacked_exactly(bits, dtype, tokens, as_gpu):
+    as_gpu(90, sms=4)
+    q = ft.quantize(rand(256, 256, dtype=dtype), bits)
+    every = torch.arange(q.values.numel(), device=DEVICE).view_as(q.values)
+    q.values.copy_(every + every[:, :1] // every.shape[1])  # each byte in each place
+    q.scales.fill_(0.5)
+    if bits == 4:
+        q.zeros.fill_(-3)
+    eye = torch.eye(256, dtype=dtype, device=DEVICE)
+    for first in range(0, 8, tokens):
+        rows = slice(first, first + tokens)
+        assert torch.equal(ft.matmul(eye[rows], q), q.dequantize()[rows])
+
+
+@either
+@pytest.mark.parametrize(("K", "N"), [(32, 1), (576, 9), (2080, 10), (8320, 3)])
+@pytest.mark.parametrize("tokens", [1, 20])
+def test_a_gpus_blocks(bits, K, N, tokens, as_gpu):
+    as_gpu(90, sms=4)
+    x, w_norm, *matrices = ffn_inputs((tokens, K), N, HALF)
+    gate, up = (ft.quantize(w, bits, group_size=96) for w in matrices[:2])
+    check("matmul", x, gate, terms=K, roundings=3)
+    if K < 1000:
+        check("ffn", x, w_norm, gate, up, ft.quantize(matrices[2], bits), terms=K, roundings=6)
+
+
+@either
 @pytest.mark.parametrize("dtype", [torch.float32, HALF], ids=str)
-@pytest.mark.parametrize(("tokens", "launches"), [(1, 2), (5, 3), (257, 6)])
+@pytest.mark.parametrize(("tokens", "launches"), [(1, 2), (5, 3), (513, 6)])
 def test_the_block(bits, dtype, tokens, launches):
     x, w_norm, *matrices = ffn_inputs((tokens, 160), 203, dtype, layout="padded")
     quantised = [ft.quantize(w, bits) for w in matrices]
@@ -164,7 +212,7 @@ def test_compile_and_autocast(bits):
 
 @either
 @pytest.mark.gpu
-@pytest.mark.parametrize("tokens", [1, 16, 100, 300])
+@pytest.mark.parametrize("tokens", [1, 16, 100, 300, 600])
 def test_a_real_size_in_a_graph(bits, tokens):
     x, w_norm, *matrices = ffn_inputs((tokens, 2048), 8192, HALF)
     arguments = (x, w_norm, *(ft.quantize(w, bits) for w in matrices))

@@ -21,6 +21,7 @@ from .portable import attend, keep_for_backward
 from .tiles import tile_options
 
 MOST_PARTS = 64
+SHORT_BLOCK = 16384  # elements. A cache of one or two such blocks is read sooner than it is merged
 
 
 @triton.jit(do_not_specialize=["kv_heads", "group", "n_queries", "n_keys", "parts"])
@@ -118,6 +119,9 @@ def launch_few_queries(
     options = tile_options("decoding", q, k, v, mask)
     programs = B * kv_heads * cdiv(group * n_queries, options["BLOCK_M"])
     parts = count_parts(programs, gpu.sms, cdiv(n_keys, options["BLOCK_N"]), lengths is not None)
+    wide = min(SHORT_BLOCK // options["BLOCK_D"], 256)
+    if mask is None and options["num_stages"] > 1 and programs <= gpu.sms and n_keys <= 2 * wide:
+        parts, options = 1, options | {"BLOCK_N": wide, "num_stages": 1}
     is_merged = parts > 1 or lse is not None
     acc, maxima, totals = out, None, None
     if is_merged:

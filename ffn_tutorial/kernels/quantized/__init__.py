@@ -14,28 +14,29 @@ from ..ffn.portable import Weights
 from ..matmul import run_matmul
 from ..rmsnorm.portable import launch_portable_rmsnorm
 from .few_tokens import launch_packed_product
-from .one_token import launch_packed_gemv
+from .hopper import suits_hopper_packed
+from .one_token import launch_one_token_block, launch_packed_gemv
 from .unpacking import Packed, unpacked
 
-MOST_TOKENS = 256
+MOST_TOKENS, MOST_HOPPER_TOKENS = 256, 512
 
 
-def unpacks_as_it_goes(x: Tensor, *weights: Packed) -> bool:
-    """Offsets into the tokens and the outputs are 32-bit."""
-    sizes = [x.shape[-1], *(len(w.values) for w in weights)]
-    return 0 < x.shape[:-1].numel() <= MOST_TOKENS and all(0 < size < 2**22 for size in sizes)
+def unpacks_as_it_goes(x: Tensor, w: Packed) -> bool:
+    """x is (tokens, K). Offsets into it and the outputs are 32-bit."""
+    most = MOST_HOPPER_TOKENS if len(x) > MOST_TOKENS and suits_hopper_packed(x, w) else MOST_TOKENS
+    return 0 < len(x) <= most and all(0 < size < 2**21 for size in (x.shape[1], len(w.values)))
 
 
 def run_packed_matmul(
     a: Tensor, b: Packed, bias: Tensor | None, activation: Activation, residual: Tensor | None
 ) -> Tensor:
     with torch.cuda.device_of(a):
-        if not unpacks_as_it_goes(a, b):
+        rows = as_rows(a).contiguous()
+        if not unpacks_as_it_goes(rows, b):
             return run_matmul(a, unpacked(b, a.shape[-1], a), bias, activation, residual)
         function = None if activation is None else activation_function(activation)
         out = (a if residual is None else residual).new_empty((*a.shape[:-1], len(b.values)))
         bias, residual = (x if x is None else x.contiguous() for x in (bias, residual))
-        rows = as_rows(a).contiguous()
         launch = launch_packed_gemv if len(rows) == 1 else launch_packed_product
         launch(rows, b, None, bias, function, residual, out)
     return out
@@ -48,18 +49,18 @@ def run_packed_ffn(
     """dtype: of the products. Some of the weights may be plain."""
     width, inner, like = x.shape[-1], len(gate.values), x.new_empty(0, dtype=dtype)
     with torch.cuda.device_of(x):
-        if not unpacks_as_it_goes(x, gate) or any(w.scales is None for w in (gate, up, down)):
+        is_fusable = gate.format == up.format and all(w.scales is not None for w in (gate, down))
+        rows = as_rows(x).contiguous()
+        if not is_fusable or not unpacks_as_it_goes(rows, gate):
             matrices = (
                 unpacked(w, K, like) for w, K in ((gate, width), (up, width), (down, inner))
             )
             return run_ffn(x, Weights(w_norm, *matrices), eps, activation)
-        function, rows = activation_function(activation), as_rows(x).contiguous()
+        function = activation_function(activation)
         hidden, out = like.new_empty((len(rows), inner)), x.new_empty(x.shape)
         if len(rows) == 1:
-            launch_packed_gemv(
-                rows, gate, up, None, function, None, hidden, w_norm.contiguous(), eps
-            )
-            launch_packed_gemv(hidden, down, None, None, None, rows, out)
+            norm = w_norm.contiguous()
+            launch_one_token_block(rows, norm, gate, up, down, eps, function, hidden, out, False)
         else:
             h = like.new_empty(rows.shape)
             launch_portable_rmsnorm(rows, w_norm, eps, h)
