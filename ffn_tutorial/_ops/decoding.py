@@ -22,8 +22,7 @@ def qkv(
 ) -> Tensor:  # fmt: skip
     """norm: its weight and eps, if x has not been normalised yet."""
     if len(x) == 1:
-        arguments = (x.contiguous(), as_packed(w_qkv), tables, k_cache, v_cache, *norm)
-        return run_qkv(*arguments, is_settled=bool(norm))  # with no norm, the caller may be anyone
+        return run_qkv(x.contiguous(), as_packed(w_qkv), tables, k_cache, v_cache, *norm)
     return run_qkv(matmul(rmsnorm(x, *norm) if norm else x, w_qkv), None, tables, k_cache, v_cache)
 
 

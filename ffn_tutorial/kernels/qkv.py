@@ -73,7 +73,7 @@ def rope_and_cache_kernel(qkv_ptr, tables, outputs, N, capacity, HEADS, BLOCK_N:
 
 def run_qkv(
     x: Tensor, w: Packed | None, tables: tuple[Tensor, Tensor, Tensor], k_cache: Tensor,
-    v_cache: Tensor, w_norm: Tensor | None = None, eps: float = 0.0, is_settled: bool = False,
+    v_cache: Tensor, w_norm: Tensor | None = None, eps: float = 0.0,
 ) -> Tensor:  # fmt: skip
     """x is one token or, with no `w`, the finished product. Every tensor is contiguous.
 
@@ -89,6 +89,7 @@ def run_qkv(
             grid = (n_tokens, cdiv(N // 2, 512))
             rope_and_cache_kernel[grid](x, tables, outputs, N, capacity, heads, 512)
         else:
+            is_settled = w_norm is not None  # only `llama` itself passes a norm
             (weight,), options = gemv_options(x, N, is_settled, w, sides=2)
             qkv_kernel[(cdiv(N, options["BLOCK_N"]),)](
                 x, w_norm, weight, tables, outputs, N, capacity, float(eps), heads, **options

@@ -147,7 +147,7 @@ def launch_packed_product(
         tile, parts = hopper_packed_plan(gpu, w.bits, M, N, K, w_up is not None)
         main = next_power_of_2(tile.m + 1) // 2
         heights, terms = (main, tile.m - main), K
-        tokens = [describe(a, height, tile.k) if height else None for height in heights]
+        tokens: list[Any] = [describe(a, height, tile.k) if height else None for height in heights]
         weights = [each and each.argument(word_bytes=w.bits // 4) for each in (w, w_up)]
         descriptors = [each and describe(each[0], tile.n, tile.k // 2) for each in weights]
     else:

@@ -109,7 +109,7 @@ def by_turns(gates, ups, SIZES):
     if SIZES.is_aligned:  # Triton 3.9 loses sight of that in a `where`
         rows = (tl.multiple_of(rows[0], (16, 16)),)
     for field in tl.static_range(1, len(gates)):
-        rows += (tl.where(is_gate, gates[field], ups[field]),)
+        rows += (tl.where(is_gate, gates[field], ups[field]),)  # type: ignore[assignment]
     return rows
 
 
