@@ -57,6 +57,19 @@ def _build(args: argparse.Namespace) -> bool:
     return build(find_root(Path.cwd()), args.lesson, args.repo, args.rerun)
 
 
+def _progress(args: argparse.Namespace) -> bool:
+    from .progress import progress
+
+    return progress(args.folder)
+
+
+def _handout(args: argparse.Namespace) -> bool:
+    from .build import find_root
+    from .handout import handout
+
+    return handout(find_root(Path.cwd()), args.folder, args.lesson)
+
+
 def _grade(args: argparse.Namespace) -> bool:
     from .grade import grade
 
@@ -133,6 +146,16 @@ def _parser() -> argparse.ArgumentParser:
     build.add_argument("lesson", nargs="*", metavar="LESSON", help="such as 02 (default: all)")
     build.add_argument("--repo", metavar="URL", help="your fork's address, for Colab")
     build.add_argument("--rerun", action="store_true", help="run up-to-date solutions again")
+
+    progress = command("progress", _progress, "show what is passed, and where to go on")
+    progress.add_argument(
+        "folder", nargs="?", type=Path, metavar="FOLDER",
+        help="of saved notebooks (default: notebooks/, or else this folder)",
+    )  # fmt: skip
+
+    handout = command("handout", _handout, "make what students get: blank lessons and the wheel")
+    handout.add_argument("folder", type=Path, metavar="FOLDER", help="a new or empty one")
+    handout.add_argument("lesson", nargs="*", metavar="LESSON", help="such as 02 (default: all)")
 
     grade = command("grade", _grade, "run submitted notebooks and mark their exercises")
     grade.add_argument("path", nargs="+", type=Path, metavar="PATH", help="notebooks or folders")
