@@ -20,7 +20,7 @@ def pytest_configure(config: pytest.Config) -> None:
 
 
 def pytest_collectstart(collector: pytest.Collector) -> None:
-    """A cost card's HTML varies by device. Every other display says the same in its plain text."""
+    """A cost card's HTML varies by device. What other HTML says is also there as plain text."""
     if hasattr(collector, "skip_compare"):  # nbval's
         collector.skip_compare += ("text/html",)
 

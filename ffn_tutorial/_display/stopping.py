@@ -1,6 +1,7 @@
 """What a notebook shows when Stop is pressed. This loads nothing heavy, so it can guard an import."""
 
 import contextlib
+import sys
 import traceback
 from collections.abc import Iterator
 
@@ -16,11 +17,12 @@ def stoppable(restart: bool = False) -> Iterator[None]:
 
     The line says to restart the kernel if `restart`, or if a module was left half imported.
     """
+    being_handled = sys.exception()
     try:
         yield
     except BaseException as error:
         stop = _interrupt_behind(error)
-        if stop is None or not in_notebook():
+        if stop is None or stop is being_handled or not in_notebook():
             raise
         if restart or _was_importing(stop) or _was_importing(error):
             vars(stop)["_render_traceback_"] = lambda: [_RESTART]  # IPython shows what this gives

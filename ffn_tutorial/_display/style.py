@@ -1,13 +1,16 @@
 """The one visual style, for lessons and benchmark plots. Colours are Okabe and Ito's."""
 
+import contextlib
 import io
 import textwrap
-from contextlib import AbstractContextManager
+from collections.abc import Iterator
 from typing import Any
 
 import matplotlib
 from matplotlib import rcsetup
 from matplotlib.figure import Figure
+
+from .stopping import stoppable
 
 BLUE, SKY, GREEN, YELLOW = "#0072B2", "#56B4E9", "#009E73", "#F0E442"
 ORANGE, RED, PURPLE = "#E69F00", "#D55E00", "#CC79A7"
@@ -37,9 +40,11 @@ _SETTINGS: dict[Any, Any] = {
 }
 
 
-def style() -> AbstractContextManager[Any]:
+@contextlib.contextmanager
+def style() -> Iterator[None]:
     """Draw inside this. It leaves the user's own matplotlib settings alone."""
-    return matplotlib.rc_context(_SETTINGS)
+    with stoppable(), matplotlib.rc_context(_SETTINGS):
+        yield
 
 
 def new_figure(height: float, how_to_read: str) -> Figure:

@@ -4,6 +4,8 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any
 
+from .._display.stopping import stoppable
+from .._display.waiting import working
 from .._machine.environment import switch_is_on
 from ..testing import Exercise
 from ..testing._checker import spec
@@ -33,11 +35,15 @@ def check(name: str | Exercise, fn: Any, *, demonstration: bool = False) -> Repo
     name: may also be a `testing.Exercise`.
     demonstration: `fn` is being shown to the checker on purpose, and is not the learner's answer.
     """
-    answer = assess(_finder(name), fn, SECONDS_TO_INTERPRET)
-    report = answer.report
-    if answer.has_a_card:
-        report._card = card_of(answer)
-    report._show()
+    with working(f"checking {name.name if isinstance(name, Exercise) else name}"):
+        answer = assess(_finder(name), fn, SECONDS_TO_INTERPRET)
+        report = answer.report
+        if answer.has_a_card:
+            with working("working out the cost"):
+                report._card = card_of(answer)
+    report._demonstration = demonstration
+    with stoppable():
+        report._show()
     if not demonstration:
         _passed[report.exercise] = report.passed
         if switch_is_on(REQUIRE_PASS) and not report.passed:

@@ -7,6 +7,8 @@ from typing import Any
 
 import torch
 
+from .._display.stopping import stoppable
+from .._display.waiting import working
 from .._machine.environment import choose_device, dtype_name, half_dtype
 from ..bench import _results
 from ..bench._agreement import check_agreement
@@ -19,6 +21,7 @@ from ._measurement import Measurement, as_recorded
 RECORD = "FFN_TUTORIAL_RECORD"
 
 
+@stoppable()
 def measure(
     key: str,
     workload: Callable[[torch.dtype], Mapping[str, Callable[[], Any]]],
@@ -60,7 +63,8 @@ def measure(
         return Measurement(row, recorded=True)
 
     dtype = dtype or half_dtype(device)
-    contenders = dict(workload(dtype))
+    with working("making the inputs"):
+        contenders = dict(workload(dtype))
     for label, needed in (needs or {}).items():
         exercises = (needed,) if isinstance(needed, str) else needed
         if exercise := next((name for name in exercises if not has_passed(name)), None):
@@ -68,8 +72,10 @@ def measure(
             print(f"Not timed: {label}. It joins in once the check for {exercise} has passed.")
     if not contenders:
         return Measurement(None, recorded=False)
-    check_agreement({name: call for name, call in contenders.items() if name not in limits})
-    timings = time_contenders(contenders, graph=graph)
+    with working("measuring"):
+        with working("compiling, and comparing the results"):
+            check_agreement({name: call for name, call in contenders.items() if name not in limits})
+        timings = time_contenders(contenders, graph=graph)
     for name, timing in timings.items():
         timing.role = "limit" if name in limits else "peer"
         timing.bytes_moved, timing.flops = _share(bytes_moved, name), _share(flops, name)

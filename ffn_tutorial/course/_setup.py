@@ -4,6 +4,8 @@ import warnings
 
 import torch
 
+from .._display.stopping import stoppable
+from .._display.waiting import working
 from .._machine.environment import (
     choose_device,
     describe_device,
@@ -14,6 +16,7 @@ from .._machine.turing import enable_turing_tensor_cores, is_turing
 from ..testing._checker.worker import start_workers
 
 
+@stoppable(restart=True)
 def setup() -> torch.device:
     """Pick the GPU or Triton's interpreter, prove that a kernel runs, and return the device.
 
@@ -25,13 +28,14 @@ def setup() -> torch.device:
     warnings.filterwarnings("ignore", "Guards may run slower on Python")
     start_workers(device)  # they load in the background while the learner reads
 
-    import triton
+    with working("loading Triton, and running a first kernel"):
+        import triton
 
-    if device.type == "cpu":
-        from .._hooks.interpreter import stand_in_for_gpu
+        if device.type == "cpu":
+            from .._hooks.interpreter import stand_in_for_gpu
 
-        stand_in_for_gpu()
-    run_tiny_kernel(device)
+            stand_in_for_gpu()
+        run_tiny_kernel(device)
     if device.type == "cuda":
         print(f"Ready: kernels are compiled for your {describe_device(device)}.")
         if is_turing():

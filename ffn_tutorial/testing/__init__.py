@@ -1,6 +1,9 @@
 """Checking any Triton launcher, and counting its cost, with or without a GPU."""
 
-from ._api import Exercise, assert_correct, check
-from ._cost_api import cost
+from .._display.stopping import stoppable
+
+with stoppable():  # in a notebook, this is where torch is first imported
+    from ._api import Exercise, assert_correct, check
+    from ._cost_api import cost
 
 __all__ = ["Exercise", "assert_correct", "check", "cost"]

@@ -5,6 +5,8 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import Any
 
+from .._display.stopping import stoppable
+from .._display.waiting import working
 from .._hooks.decorators import is_decorated
 from ._checker import spec
 from ._checker.report import Report
@@ -33,7 +35,8 @@ def check(
     max_launches: the most kernels that one call may launch.
     """
     report = _judge(fn, reference, inputs, options)
-    report._show(whole=True)
+    with stoppable():
+        report._show(whole=True)
     return report
 
 
@@ -52,8 +55,9 @@ def _judge(fn: Any, reference: Any, inputs: Any, options: dict[str, Any]) -> Rep
         raise TypeError(
             "fn must be the launcher, which calls kernel[grid](...), and not the kernel"
         )
-    exercise = exercise_from(None, fn, reference, inputs, Options.of(options))
-    report = run_stages(lambda: exercise, fn, 2 * SECONDS_TO_INTERPRET)
+    with working(f"checking {getattr(fn, '__name__', 'the launcher')}"):
+        exercise = exercise_from(None, fn, reference, inputs, Options.of(options))
+        report = run_stages(lambda: exercise, fn, 2 * SECONDS_TO_INTERPRET)
     report._unchecked, report._usual_gaps = report._unchecked + report._usual_gaps, []
     return report
 

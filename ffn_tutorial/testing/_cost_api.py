@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from typing import Any
 
+from .._display.waiting import working
 from .._hooks.decorators import is_decorated
 from .._hooks.offline import target_of
 from ._checker.arguments import Arguments, leaves_of
@@ -65,7 +66,8 @@ def cost(fn: Callable[..., Any], *args: Any, gpu: str = "H100") -> Cost:
         )
     target, names = target_of(gpu), Arguments.of(args, {}).names(fn)
     is_meta = any(x.is_meta for x in tensors_in(args))
-    figures = gather(target, fn, args, names, None if is_meta else _ALLOWANCE)
+    with working("working out the cost"):
+        figures = gather(target, fn, args, names, None if is_meta else _ALLOWANCE)
     if figures.gap.startswith("Not compiled"):
         raise RuntimeError(f"There is no cost for the {figures.target.example}. {figures.gap}")
     return Cost(figures, describe_tensors(names, leaves_of(args)))

@@ -8,7 +8,9 @@ from typing import Any
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
+from ..._display.markup import without_backticks
 from ..._display.pictures import show_picture
+from ..._display.stopping import stoppable
 from ..._display.style import INK, OURS, READ, WRITTEN, WRONG, new_figure
 from ..._hooks.decorators import is_decorated
 from ..._hooks.offline import TARGETS
@@ -73,7 +75,8 @@ def draw_compiled(kernels: Sequence[Kernel] | str, target: str) -> Figure:
     if isinstance(kernels, str):
         figure = new_figure(2.2, "once a kernel compiles, this shows what the compiler made of it.")
         figure.suptitle(f"Nothing {where}", x=0.005, ha="left")
-        lines = [line for part in kernels.splitlines() for line in textwrap.wrap(part, 100)]
+        parts = without_backticks(kernels).splitlines()
+        lines = [line for part in parts for line in textwrap.wrap(part, 100)]
         figure.text(0.02, 0.8, "\n".join(lines[:8]), va="top", parse_math=False)
         return figure
     kernels = list({kernel.assembly: kernel for kernel in kernels}.values())
@@ -95,6 +98,7 @@ def draw_compiled(kernels: Sequence[Kernel] | str, target: str) -> Figure:
     return figure
 
 
+@stoppable()
 def compiled(launcher: Callable[..., Any], *args: Any) -> None:
     """Show what the kernels of `launcher(*args)` compile to, for a GPU chosen in a dropdown.
 
@@ -108,13 +112,19 @@ def compiled(launcher: Callable[..., Any], *args: Any) -> None:
         raise TypeError(f"launcher must be the Python function that launches a kernel, got {given}")
     layouts = to_layouts(args, floats=False)  # the widget must not keep the tensors alive
 
+    options = [(f"{target.example} ({name})", name) for name, target in TARGETS.items()]
+    choice = ipywidgets.Dropdown(options=options, value="sm_90", description="compile for")
+
     @functools.cache
     def kernels_for(target: str) -> list[Kernel] | str:
-        return compile_for(target, launcher, layouts)
+        choice.description, choice.disabled = "compiling…", True  # a callback can show no sign
+        try:
+            return compile_for(target, launcher, layouts)
+        finally:
+            choice.description, choice.disabled = "compile for", False
 
-    options = [(f"{target.example} ({name})", name) for name, target in TARGETS.items()]
     show_picture(
         "the shared memory, vector widths and tensor-core instructions of the compiled code",
         lambda target: draw_compiled(kernels_for(target), target),
-        target=ipywidgets.Dropdown(options=options, value="sm_90", description="compile for"),
+        target=choice,
     )

@@ -8,6 +8,7 @@ import torch
 
 from ..._hooks.arithmetic import PRODUCT
 from . import coverage, plans
+from .attempt import Attempt
 from .diagnose import diagnose
 from .dimensions import ExampleFamily
 from .errors import API_MOVED, INTERPRETER_LIMIT, NOT_WRITTEN
@@ -18,6 +19,7 @@ from .report import FAILED, NOT_ATTEMPTED, NOT_CHECKED, PASSED, Finding, Report
 from .reproduce import describe_trial
 from .shrinking import shrink
 from .spec import Exercise
+from .state import excerpt
 from .trials import Family, LessonFamily, Trial
 
 _STATUS = {NOT_WRITTEN: NOT_ATTEMPTED, INTERPRETER_LIMIT: NOT_CHECKED, API_MOVED: NOT_CHECKED}
@@ -106,8 +108,8 @@ def _failed(failure: Failure) -> Report:
     status = _STATUS.get(finding.cause, FAILED)
     if status == FAILED:
         describe_trial(finding, attempt.exercise, trial, attempt.args)
-        cut = " ..." * (len(attempt.printed) > 1500)
-        finding.printed = attempt.printed[:1500].rstrip() + cut
+        finding.printed = excerpt(attempt.printed)
+        finding.in_package = finding.line in _lines_of_the_package(attempt)
     report = Report(attempt.exercise.name, status, finding)
     if status == FAILED and attempt.sees_addresses and (unrepaired := repairs_left_out()):
         report._note = (
@@ -115,6 +117,12 @@ def _failed(failure: Failure) -> Report:
             ", so the fault may not be yours."
         )
     return report
+
+
+def _lines_of_the_package(attempt: Attempt) -> set[str]:
+    lines = {access.line for access in attempt.accesses}
+    lines |= {line for launch in attempt.launches for line in launch.arithmetic.values()}
+    return {str(line) for line in lines if line and line.in_package}
 
 
 def _passed(examiner: Examiner, family: ExampleFamily | None) -> Report:

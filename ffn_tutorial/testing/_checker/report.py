@@ -1,13 +1,16 @@
 """The checker's verdict, as text and as a notebook display."""
 
-import html
 import sys
 from dataclasses import dataclass, field
 
+from ..._display.markup import labelled, without_backticks
+from ..._display.notebook import in_notebook, show
+from ..._display.verdicts import verdict_html
 from .maps import Map
 
 PASSED, FAILED, NOT_ATTEMPTED, NOT_CHECKED = "passed", "failed", "not attempted", "not checked"
-_CODE = ("Your line", "Your code printed", "To reproduce")
+YOUR_LINE, PACKAGE_LINE = "Your line", "In the package"
+ROWS_OF_CODE = (YOUR_LINE, PACKAGE_LINE, "Your code printed", "To reproduce")
 
 
 def current_cell() -> int:
@@ -29,6 +32,7 @@ class Finding:
     printed: str = ""
     snippet: str = ""
     maps: list[Map] = field(default_factory=list)
+    in_package: bool = False  # whether `line` is the package's, and not the learner's
 
 
 @dataclass(frozen=True)
@@ -40,8 +44,6 @@ class Card:
 
     def show(self) -> None:
         """In a notebook its plain text is always the same, and that is all that nbval compares."""
-        from ..._display.notebook import in_notebook, show
-
         show("[A card of the cost]" if in_notebook() else self.text, {"text/html": self.html})
 
 
@@ -63,6 +65,7 @@ class Report:
     _note: str = ""
     _card: Card | None = None
     _own_kernel: bool = False  # whether a kernel from outside the package was launched
+    _demonstration: bool = False
     _shown_in: int | None = None  # the cell that called `check`
 
     @property
@@ -86,7 +89,7 @@ class Report:
         gaps = self._unchecked + (self._usual_gaps if usual_gaps else [])
         rows = [
             ("Smallest failing input", found.input),
-            ("Your line", found.line),
+            (PACKAGE_LINE if found.in_package else YOUR_LINE, found.line),
             ("Evidence", found.evidence),
             ("Your code printed", found.printed),
             ("Hint", found.hint),
@@ -110,30 +113,34 @@ class Report:
         return "\n".join(filter(None, [repr(self), self._details_text(usual_gaps=True), card]))
 
     def _details_html(self) -> str:
-        rows = []
-        for label, text in self._details():
-            font = "font-family:monospace;" if label in _CODE else ""
-            rows.append(
-                f'<p style="margin:0.3em 0"><b>{label}:</b> '
-                f'<span style="{font}white-space:pre-wrap">{html.escape(text)}</span></p>'
-            )
-        style = "border-left:4px solid #D55E00;padding:0.1em 0.8em;max-width:60em"
-        return f'<div class="tex2jax_ignore mathjax_ignore" style="{style}">{"".join(rows)}</div>'
+        return "".join(labelled(name, text, name in ROWS_OF_CODE) for name, text in self._details())
+
+    def _html(self) -> str:
+        cause = self._finding.sentence if self._finding else ""
+        details = self._details_html()
+        return verdict_html(self.status, self.exercise, cause, details, self._demonstration)
+
+    def _display(self) -> None:
+        """Programs read the printed line from a saved notebook. People read the HTML."""
+        from IPython.display import display
+
+        details = {"text/plain": without_backticks(self._details_text())} if self._details() else {}
+        display({**details, "text/html": self._html()}, raw=True)
+        print(" ".join(without_backticks(repr(self)).splitlines()), flush=True)
+        if self._finding and self._finding.maps:
+            from .picture import show_maps
+
+            show_maps(self._finding.maps)
 
     def _show(self, whole: bool = False) -> None:
         """Print the verdict. The rest is displayed in a notebook, and elsewhere printed if `whole`."""
-        from ..._display.notebook import in_notebook, show
-
         self._shown_in = current_cell()
-        print(repr(self), flush=True)
-        if not in_notebook() and whole and self._details():
-            print(self._details_text(), flush=True)
-        if in_notebook() and self._details():
-            show(self._details_text(), {"text/html": self._details_html()})
-            if self._finding and self._finding.maps:
-                from .picture import show_maps
-
-                show_maps(self._finding.maps)
+        if in_notebook():
+            self._display()
+        else:
+            print(repr(self), flush=True)
+            if whole and self._details():
+                print(self._details_text(), flush=True)
         if self._card:
             self._card.show()
 

@@ -102,4 +102,4 @@ def _ask(worker: Worker, name: str, job: Callable[..., Any], *args: Any, seconds
         finding = Finding(error.cause, str(error), hint, evidence=str(error.__cause__))
         return Verdict(Report(name, NOT_CHECKED, finding))
     except WorkerLost as lost:
-        return Verdict(Report(name, FAILED, Finding(lost.cause, str(lost))))
+        return Verdict(Report(name, FAILED, lost.finding))

@@ -14,6 +14,7 @@ import torch
 _MODULES = ("builtins", "math", "numpy", "torch", "torch.cuda", "torch.nn.functional", "triton")
 _LANGUAGE = ("triton.language", "triton.language.math")
 _MISSING = object()
+_MOST_CHARACTERS, _MOST_LINES = 1500, 30
 
 
 class BoundedText(io.StringIO):
@@ -24,6 +25,12 @@ class BoundedText(io.StringIO):
     def write(self, text: str, /) -> int:
         super().write(text[: max(0, self.limit - self.tell())])
         return len(text)
+
+
+def excerpt(printed: str) -> str:
+    """As much of what was printed as a report shows."""
+    start = "".join(printed[:_MOST_CHARACTERS].splitlines(keepends=True)[:_MOST_LINES])
+    return start.rstrip() + " ..." * (len(start) < len(printed))
 
 
 def _settings() -> Iterator[tuple[Callable[[], Any], Callable[[Any], Any]]]:

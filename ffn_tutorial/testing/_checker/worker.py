@@ -20,6 +20,7 @@ from typing import Any
 
 import torch
 
+from ..._display.waiting import working
 from ..._hooks.custom_ops import let_ops_launch_interpreted_kernels
 from ..._hooks.guard import ApiMoved
 from ..._hooks.imitation import imitate_if_asked
@@ -28,20 +29,23 @@ from ..._machine.keeper import kept
 from .absent_gpu import pretend_there_is_a_gpu
 from .errors import API_MOVED
 from .origins import UsersImports
+from .overrun import overran, watching_the_time
+from .report import Finding
 from .shipping import Parcel, Unshippable, pack, unpack
 from .state import restoring_state
 
 SECONDS_TO_START = 300
 SECONDS_TO_INTERPRET = 60.0
-CANNOT_SEND, _BROKEN = "cannot-send", "broken"
+_SECONDS_TO_SAY_WHERE = 2.0  # for a worker that is out of time
+CANNOT_SEND, _BROKEN, _OVERRAN = "cannot-send", "broken", "overran"
 
 
 class WorkerLost(Exception):
     """The code crashed its process or ran out of time. The message says which."""
 
-    def __init__(self, cause: str, sentence: str) -> None:
-        super().__init__(sentence)
-        self.cause = cause
+    def __init__(self, finding: Finding) -> None:
+        super().__init__(finding.sentence)
+        self.finding, self.cause = finding, finding.cause
 
 
 class CannotSend(WorkerLost):
@@ -69,7 +73,9 @@ class _Forked:
 
 
 class Worker:
-    def __init__(self, interpret: bool, sees_gpu: bool) -> None:
+    def __init__(self, interpret: bool, sees_gpu: bool, task: str = "working") -> None:
+        """task: what a sign says while it works."""
+        self._task = task
         self._variables = {"TRITON_INTERPRET": str(int(interpret)), "TRITON_DEFAULT_FP_FUSION": "1"}
         if not sees_gpu:
             self._variables |= {"CUDA_VISIBLE_DEVICES": "", "HIP_VISIBLE_DEVICES": ""}
@@ -105,52 +111,56 @@ class Worker:
         self._ready = False
 
     def stop(self) -> None:
-        if self._process is not None:
-            self._process.terminate()
-            self._process.wait()
+        process, self._process = self._process, None  # first, in case this is interrupted
+        if process is not None:
+            process.terminate()
+            process.wait()
             self._pipe.close()
-            self._process = None
 
     def call(self, job: Callable[..., Any], *args: Any, seconds: float) -> Any:
         """Return `job(device, *args)`, run in the worker."""
         try:
             parcel = pack((job, args))
         except ApiMoved as error:
-            raise CannotSend(API_MOVED, str(error)) from error
+            raise CannotSend(Finding(API_MOVED, str(error))) from error
         except Unshippable as error:
-            raise CannotSend(CANNOT_SEND, str(error)) from error.__cause__
+            raise CannotSend(Finding(CANNOT_SEND, str(error))) from error.__cause__
         self.start()
         try:
             if not self._ready:
-                self._ready = self._receive(SECONDS_TO_START)
-            self._pipe.send((parcel, uses_tensor_cores()))
-            return self._receive(seconds)
+                with working("loading torch and Triton"):
+                    self._ready = self._receive(SECONDS_TO_START)
+            with working(self._task):
+                self._pipe.send((parcel, uses_tensor_cores(), seconds))
+                return self._receive(seconds)
         except BaseException:  # an interrupt too: the answer to this job must not meet the next
             self.stop()
             raise
 
     def _receive(self, seconds: float) -> Any:
         assert self._process is not None
-        if not self._pipe.poll(seconds):
-            sentence = f"It did not finish in {seconds:g} seconds: is there an endless loop?"
-            raise WorkerLost("timeout", sentence)
+        if not self._pipe.poll(seconds + _SECONDS_TO_SAY_WHERE):
+            raise WorkerLost(overran(seconds))
         try:
             failure, value = self._pipe.recv()
         except (EOFError, ConnectionError):
             code = self._process.wait()
             how = signal.strsignal(-code) if code < 0 else f"exit status {code}"
-            raise WorkerLost("crash", f"It crashed the process that ran it ({how}).") from None
+            sentence = f"It crashed the process that ran it ({how})."
+            raise WorkerLost(Finding("crash", sentence)) from None
+        if failure == _OVERRAN:
+            raise WorkerLost(value)
         if failure == CANNOT_SEND:
             sentence, reason = value
-            raise CannotSend(CANNOT_SEND, sentence) from RuntimeError(reason)
+            raise CannotSend(Finding(CANNOT_SEND, sentence)) from RuntimeError(reason)
         if failure:
             raise RuntimeError(value)
         return value
 
 
-INTERPRETER = Worker(interpret=True, sees_gpu=False)
-GPU = Worker(interpret=False, sees_gpu=True)
-COMPILER = Worker(interpret=False, sees_gpu=False)  # compiles, and runs nothing
+INTERPRETER = Worker(interpret=True, sees_gpu=False, task="running in Triton's interpreter")
+GPU = Worker(interpret=False, sees_gpu=True, task="compiling, and running on the GPU")
+COMPILER = Worker(interpret=False, sees_gpu=False, task="compiling")  # and it runs nothing
 
 
 def start_workers(device: torch.device) -> None:
@@ -199,10 +209,12 @@ def serve(descriptor: int) -> None:
     imports = UsersImports()
     with contextlib.suppress(EOFError):
         while True:
-            parcel, with_tensor_cores = pipe.recv()
+            parcel, with_tensor_cores, seconds = pipe.recv()
             try:
                 use_tensor_cores(with_tensor_cores)  # a T4's, as in the process that asks
-                pipe.send((None, _run(parcel, device, imports)))
+                with watching_the_time(seconds, lambda finding: pipe.send((_OVERRAN, finding))):
+                    result = _run(parcel, device, imports)
+                pipe.send((None, result))
             except Unshippable as error:
                 pipe.send((CANNOT_SEND, (str(error), repr(error.__cause__))))
             except Exception:

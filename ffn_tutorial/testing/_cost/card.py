@@ -1,11 +1,11 @@
 """The card: a call's figures and one piece of advice, as text and as HTML."""
 
 import html
-import re
 from collections.abc import Sequence, Set
 from typing import NamedTuple
 
-from .._checker.report import Card
+from ..._display.markup import labelled, panel
+from .._checker.report import PACKAGE_LINE, ROWS_OF_CODE, YOUR_LINE, Card
 from .._checker.spec import Budget, Workload
 from .advice import FEW_PROGRAMS, NARROW, SPILLS, UNCOALESCED, Advice, all_advice, best_advice
 from .budget import NO_TMA, TOO_MANY_BYTES, Miss, misses
@@ -13,7 +13,6 @@ from .figures import Figures
 from .units import in_bytes
 
 _UNKNOWN = "?"
-_YOUR_LINE, _PACKAGE_LINE = "Your line", "In the package"
 _CELL = "padding:0.1em 1.2em 0.1em 0;text-align:left;vertical-align:top;white-space:nowrap"
 _MISSED = "font-weight:bold;color:#D55E00"
 
@@ -81,7 +80,7 @@ def _remarks(figures: Figures, advice: Advice | None) -> list[tuple[str, str]]:
     if advice:
         rows.append(("Most worth improving", advice.sentence))
         if advice.line:
-            rows.append((_PACKAGE_LINE if advice.line.in_package else _YOUR_LINE, str(advice.line)))
+            rows.append((PACKAGE_LINE if advice.line.in_package else YOUR_LINE, str(advice.line)))
     elif not figures.gap and not figures.kernels:
         rows.append(("Note", "It launched no Triton kernel."))
     elif not figures.gap:
@@ -92,13 +91,6 @@ def _remarks(figures: Figures, advice: Advice | None) -> list[tuple[str, str]]:
             )
         rows.append(("Advice", text))
     return rows
-
-
-def _as_html(label: str, text: str) -> str:
-    text = html.escape(text)
-    if label in (_YOUR_LINE, _PACKAGE_LINE):
-        return f'<span style="font-family:monospace">{text}</span>'
-    return re.sub(r"`(\w+)`", r"<code>\1</code>", text)
 
 
 def _table(columns: Sequence[Column], missed: Set[str] | None) -> str:
@@ -145,10 +137,9 @@ def make_card(
     parts = [
         f'<p style="margin:0.3em 0;opacity:0.75">{html.escape(title)}</p>',
         _table(columns, {miss.cause for miss in missed} if budget else None),
-        *(f'<p style="margin:0.3em 0"><b>{k}:</b> {_as_html(k, v)}</p>' for k, v in remarks),
+        *(labelled(label, text, label in ROWS_OF_CODE) for label, text in remarks),
     ]
-    style = "border-left:4px solid #0072B2;padding:0.1em 0.8em;max-width:60em;overflow-x:auto"
     return Card(
         "\n".join(f"  {line}" for line in lines),
-        f'<div class="tex2jax_ignore mathjax_ignore" style="{style}">{"".join(parts)}</div>',
+        panel("".join(parts), "ffn-card", "border-left:4px solid #0072B2"),
     )
