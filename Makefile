@@ -1,5 +1,6 @@
 # make lab     open the course in JupyterLab
 # make test    run the tests and every solution notebook
+# make book    build the lessons and the manual into a site, in build/book
 # make lint    ruff and mypy
 #
 # Each creates .venv first. To use an environment that already has torch and Triton, name its
@@ -8,6 +9,7 @@
 BASE_PYTHON ?= python3
 VENV ?= .venv
 EXTRA ?= course
+SITE ?= build/book
 JOBS ?= $(shell n=$$(env -u OMP_NUM_THREADS nproc); echo $$((n < 8 ? n : 8)))
 
 ifeq ($(origin PYTHON), command line)
@@ -17,15 +19,21 @@ PYTHON = $(VENV)/bin/python
 READY = $(VENV)/.has-$(EXTRA)
 endif
 
-.PHONY: lab test lint env own-environment
+.PHONY: lab test book lint env own-environment
 
 lab: $(READY)
-	@echo "==> Starting JupyterLab on the first lesson. Press Ctrl-C twice to stop it"
-	@$(PYTHON) -m jupyterlab --LabApp.default_url=/lab/tree/notebooks/00_first_launch.ipynb $(ARGS)
+	@echo "==> Starting JupyterLab on the course's contents. Press Ctrl-C twice to stop it"
+	@$(PYTHON) -m jupyterlab --LabApp.default_url=/course \
+		--ServerApp.jpserver_extensions ffn_tutorial._cli.contents=True $(ARGS)
 
 test: $(READY)
 	@echo "==> Running the tests and every solution notebook, $(JOBS) at a time"
 	OMP_NUM_THREADS=1 $(PYTHON) -m pytest --nbval -n $(JOBS) --dist loadgroup $(ARGS)
+
+book:
+	@$(MAKE) --no-print-directory env EXTRA=book
+	@echo "==> Building the site from the stored solutions and the manual"
+	@$(PYTHON) scripts/book "$(SITE)"
 
 lint:
 	@$(MAKE) --no-print-directory env EXTRA=dev

@@ -7,6 +7,8 @@ That leaves `course.setup()` free to turn on Triton's interpreter, which must co
 import importlib
 from typing import TYPE_CHECKING, Any
 
+from ._display.stopping import stoppable
+
 __version__ = "0.2.0"
 
 if TYPE_CHECKING:
@@ -59,9 +61,10 @@ _HOMES = {
 def __getattr__(name: str) -> Any:
     if name not in __all__:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    if name in ("course", "llama", "nn", "reference", "testing"):
-        return importlib.import_module(f".{name}", __name__)
-    home = importlib.import_module(_HOMES.get(name, "._ops"), __name__)
+    with stoppable(restart=True):
+        if name in ("course", "llama", "nn", "reference", "testing"):
+            return importlib.import_module(f".{name}", __name__)
+        home = importlib.import_module(_HOMES.get(name, "._ops"), __name__)
     globals()[name] = getattr(home, name)
     return globals()[name]
 

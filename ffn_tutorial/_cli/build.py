@@ -11,6 +11,7 @@ from typing import Any
 import jupytext
 import nbformat
 
+from .._display.pictures import WIDGET_VIEW
 from .._machine.keeper import kept
 from .._machine.output import check_output, write_output
 from .first_cell import check_repository, colab_badge, installer
@@ -21,7 +22,6 @@ BLANK, SOLVED = "notebooks", "solutions"
 _ANSWER = re.compile(
     r"^(?P<indent> *)### BEGIN SOLUTION\n(?P<answer>.*?)^ *### END SOLUTION$\n?", re.M | re.S
 )
-_WIDGET_VIEW = "application/vnd.jupyter.widget-view+json"
 
 
 def find_root(start: Path) -> Path:
@@ -58,6 +58,12 @@ def _ask_for_a_gpu(notebook: Notebook) -> None:
     notebook.metadata["colab"] = {"gpuType": "T4", **notebook.metadata.get("colab", {})}
 
 
+def _fold(cell: Any, title: str) -> None:
+    """Colab then shows the title alone, and JupyterLab the first line."""
+    cell.source = f"# @title {title}\n{cell.source}"
+    cell.metadata.update(cellView="form", jupyter={"source_hidden": True})
+
+
 def render(source: Path, kind: str, repository: str = "") -> Notebook:
     """One lesson as a notebook with no outputs. `kind` is BLANK or SOLVED."""
     notebook = jupytext.read(source, fmt="py:percent")
@@ -69,8 +75,14 @@ def render(source: Path, kind: str, repository: str = "") -> Notebook:
             cell.source = re.sub(r"\n{4,}", "\n\n\n", cell.source)
         if re.search(r"(BEGIN|END) SOLUTION", cell.source):
             raise ValueError(f"{source.name}, cell {number}: a SOLUTION marker has no partner")
-    first_code = next(cell for cell in notebook.cells if cell.cell_type == "code")
+    first_code, *code = (cell for cell in notebook.cells if cell.cell_type == "code")
     first_code.source = installer(repository) + first_code.source
+    _fold(first_code, "Set-up: run this cell first")
+    for cell in code:
+        if "course.measure(" in cell.source:
+            _fold(cell, "A measurement: run this cell")
+    tally = f'ft.course.tally("{source.stem[:2]}")'
+    notebook.cells.append(nbformat.v4.new_code_cell(tally, id=f"cell-{len(notebook.cells)}"))
     if badge := colab_badge(repository, f"{kind}/{source.stem}.ipynb"):
         notebook.cells[0].source += f"\n\n{badge}"
     notebook.metadata = nbformat.from_dict(
@@ -112,8 +124,8 @@ def execute(notebook: Notebook, folder: Path) -> Notebook:
             raise
     notebook.metadata = metadata | {"language_info": {"name": "python"}}
     for cell in notebook.cells:
-        for output in cell.get("outputs", []):
-            output.get("data", {}).pop(_WIDGET_VIEW, None)
+        if "outputs" in cell:
+            cell.outputs = [out for out in cell.outputs if WIDGET_VIEW not in out.get("data", {})]
     return nbformat.from_dict(notebook)
 
 

@@ -3,8 +3,8 @@
 import re
 
 _INSTALLER = """\
-# Run this cell first. It installs what is missing (on Colab, the course itself), or a newer course
-# that lies beside this notebook. It leaves an installed torch, Triton or NumPy as it is.
+# It installs what is missing (on Colab, the course itself), or a newer course that lies
+# beside this notebook. It leaves an installed torch, Triton or NumPy as it is.
 import glob, importlib.util, os, pathlib, re, subprocess, sys
 from packaging.version import Version
 
@@ -12,7 +12,11 @@ def version_in(file):
     return Version(re.search('__version__ = "(.+)"', pathlib.Path(file).read_text("utf-8"))[1])
 
 def pip_install(*what):
-    subprocess.run([sys.executable, "-m", "pip", "install", "-q", *what], check=True)
+    try:
+        subprocess.run([sys.executable, "-m", "pip", "install", "-q", *what], check=True)
+    except KeyboardInterrupt as stop:  # IPython shows this in the traceback's place
+        stop._render_traceback_ = lambda: ["Stopped. Restart the kernel, then run this cell again."]
+        raise
     importlib.invalidate_caches()
 
 REPOSITORY = "{repository}"

@@ -8,12 +8,22 @@ from ._check import check
 from ._measure import measure
 from ._setup import setup
 from ._source import show_source
+from ._tally import tally
 from ._tensor_cores import has_tensor_cores
 
 if TYPE_CHECKING:
     from . import pictures
 
-__all__ = ["Report", "check", "has_tensor_cores", "measure", "pictures", "setup", "show_source"]
+__all__ = [
+    "Report",
+    "check",
+    "has_tensor_cores",
+    "measure",
+    "pictures",
+    "setup",
+    "show_source",
+    "tally",
+]
 
 
 def __getattr__(name: str) -> Any:

@@ -5,8 +5,8 @@
 # **kernel**. PyTorch has a kernel ready for each operation, and runs them one at a time. **Triton**
 # lets you write your own, in Python, so that one kernel can do the work of several.
 #
-# This course goes from a first kernel to the feed-forward block of a LLaMA model. You need to know
-# PyTorch. You need no CUDA, and you do not need a GPU.
+# The first part of this course goes from a first kernel to the feed-forward block of a LLaMA model,
+# and the rest to a whole model. You need to know PyTorch. You need no CUDA, and you do not need a GPU.
 #
 # After this lesson you will be able to:
 #
@@ -15,7 +15,8 @@
 # - read the checker's reports, and watch what your kernel reads and writes;
 # - say why most kernels wait for memory, and not for arithmetic.
 #
-# Run each cell with **Shift+Enter**. The first cell is the same in every lesson: it sets things up.
+# Run each cell with **Shift+Enter**. The first cell is the same in every lesson: it sets things up. Its
+# code is folded away, as is that of the measurements. Such a cell runs like any other.
 
 # %% tags=["nbval-ignore-output"]
 import ffn_tutorial as ft
@@ -30,7 +31,8 @@ import triton.language as tl
 # %% [markdown]
 # ## Which device are you on?
 #
-# `setup()` has just run a tiny kernel, and printed where it ran. There are two possibilities.
+# The first cell imported the course as `ft`, and ended with `DEVICE = ft.course.setup()`. That ran a
+# tiny kernel, and printed where it ran. There are two possibilities.
 #
 # | | On a GPU | With no GPU |
 # |---|---|---|
@@ -169,8 +171,9 @@ ft.course.pictures.trace(double, torch.arange(12.0))
 # be off by rounding, but by no more. The checker and `trace` run your code in another process, where
 # a bad address cannot hurt the notebook. So check a new kernel before you call it yourself.
 #
-# Hints are folded: click one to open it. If you are still stuck, the `solutions` folder has every
-# lesson solved. No exercise needs an earlier one to be finished.
+# Hints always lie just under the check, folded: click one to open it. If you are still stuck, the
+# course's `solutions` folder has every lesson solved. No exercise needs an earlier one to be finished.
+# Save the notebook before you leave: that is the record of what you have passed.
 #
 # ### Exercise 1: square a vector
 #
@@ -179,17 +182,6 @@ ft.course.pictures.trace(double, torch.arange(12.0))
 #
 # `x` is an fp32 vector of shape `(n,)`, with its elements side by side in memory. In this lesson,
 # `n` is always a multiple of 1024.
-#
-# <details><summary>Hint 1</summary>
-#
-# Three steps: work out this program's offsets, load, store. Compare with `double_kernel`.
-#
-# </details>
-# <details><summary>Hint 2</summary>
-#
-# Blocks have no `**` operator. There is another way to write a square.
-#
-# </details>
 
 
 # %%
@@ -213,6 +205,18 @@ def square_blocks(x: torch.Tensor) -> torch.Tensor:
 ft.course.check("square_blocks", square_blocks)
 
 # %% [markdown]
+# <details><summary>Hint 1</summary>
+#
+# Three steps: work out this program's offsets, load, store. Compare with `double_kernel`.
+#
+# </details>
+#
+# <details><summary>Hint 2</summary>
+#
+# Blocks have no `**` operator. There is another way to write a square.
+#
+# </details>
+#
 # Once it passes, break it on purpose. Try `BLOCK=100`, or a grid that is one too small, and read
 # what the checker says. Then put it right.
 #
@@ -225,18 +229,6 @@ ft.course.check("square_blocks", square_blocks)
 # A kernel cannot ask a pointer for its tensor's length. So the length comes in as one more
 # argument, `n`. Plain Python numbers can be passed to a kernel as they are. Choose a block size
 # that divides 1024, so that the blocks cover `x` exactly.
-#
-# <details><summary>Hint 1</summary>
-#
-# The offsets that you load from need not be the offsets that you store to.
-#
-# </details>
-# <details><summary>Hint 2</summary>
-#
-# Let `offs` be this program's part of the output, as before. It plays the part of $i$ in the
-# formula, for a whole block at once.
-#
-# </details>
 
 
 # %%
@@ -262,6 +254,19 @@ def reverse_vector(x: torch.Tensor) -> torch.Tensor:
 ft.course.check("reverse_vector", reverse_vector)
 
 # %% [markdown]
+# <details><summary>Hint 1</summary>
+#
+# The offsets that you load from need not be the offsets that you store to.
+#
+# </details>
+#
+# <details><summary>Hint 2</summary>
+#
+# Let `offs` be this program's part of the output, as before. It plays the part of $i$ in the
+# formula, for a whole block at once.
+#
+# </details>
+#
 # `trace` works on your own code too, whether it is right or wrong.
 
 # %%
@@ -300,17 +305,6 @@ ft.course.pictures.trace(faulty_negate, torch.randn(32), 8)
 
 # %% [markdown]
 # Write the corrected kernel. `negate_blocks(x)` takes the same inputs as Exercise 1.
-#
-# <details><summary>Hint 1</summary>
-#
-# Where does program 1's block start in the picture? Where should it start?
-#
-# </details>
-# <details><summary>Hint 2</summary>
-#
-# A program id counts blocks. An offset counts elements.
-#
-# </details>
 
 
 # %%
@@ -333,6 +327,18 @@ def negate_blocks(x: torch.Tensor) -> torch.Tensor:
 ft.course.check("negate_blocks", negate_blocks)
 
 # %% [markdown]
+# <details><summary>Hint 1</summary>
+#
+# Where does program 1's block start in the picture? Where should it start?
+#
+# </details>
+#
+# <details><summary>Hint 2</summary>
+#
+# A program id counts blocks. An offset counts elements.
+#
+# </details>
+#
 # ## Memory or arithmetic?
 #
 # A kernel has two costs, and a GPU has a speed limit for each.
@@ -360,7 +366,7 @@ ft.course.check("negate_blocks", negate_blocks)
 # `tl.store` converts it back to the output's dtype.
 
 
-# %% tags=["nbval-ignore-output"]
+# %%
 @triton.jit
 def busy_kernel(x_ptr, out_ptr, STEPS: tl.constexpr, BLOCK: tl.constexpr):
     offs = tl.program_id(0) * BLOCK + tl.arange(0, BLOCK)
@@ -370,6 +376,7 @@ def busy_kernel(x_ptr, out_ptr, STEPS: tl.constexpr, BLOCK: tl.constexpr):
     tl.store(out_ptr + offs, x)
 
 
+# %% tags=["nbval-ignore-output"]
 LENGTH = 2**25
 
 
@@ -414,17 +421,6 @@ ft.course.measure(
 # Write `chain_bytes(n, itemsize)` in plain Python. `x` has `n` elements of `itemsize` bytes each.
 # Return a pair: the bytes that the three kernels read and write in all, and the bytes that one
 # fused kernel must read and write. The constant 2 costs nothing.
-#
-# <details><summary>Hint 1</summary>
-#
-# Go line by line. Count the whole tensors that are read, and the ones that are written.
-#
-# </details>
-# <details><summary>Hint 2</summary>
-#
-# The fused kernel uses `x` twice. Does it have to load it twice?
-#
-# </details>
 
 
 # %%
@@ -441,11 +437,23 @@ def chain_bytes(n: int, itemsize: int) -> tuple[int, int]:
 ft.course.check("chain_bytes", chain_bytes)
 
 # %% [markdown]
+# <details><summary>Hint 1</summary>
+#
+# Go line by line. Count the whole tensors that are read, and the ones that are written.
+#
+# </details>
+#
+# <details><summary>Hint 2</summary>
+#
+# The fused kernel uses `x` twice. Does it have to load it twice?
+#
+# </details>
+#
 # Divide your first number by your second. That is a prediction of how much faster the fused kernel
 # will be. Here it is, beside PyTorch. `tl.maximum` takes the larger of two values, lane by lane.
 
 
-# %% tags=["nbval-ignore-output"]
+# %%
 @triton.jit
 def chain_kernel(x_ptr, out_ptr, BLOCK: tl.constexpr):
     offs = tl.program_id(0) * BLOCK + tl.arange(0, BLOCK)
@@ -459,6 +467,7 @@ def fused_chain(x: torch.Tensor) -> torch.Tensor:
     return out
 
 
+# %% tags=["nbval-ignore-output"]
 def separate_and_fused(dtype: torch.dtype) -> dict:
     x = torch.randn(2**26, device=DEVICE, dtype=dtype)
     return {

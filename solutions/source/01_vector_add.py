@@ -112,17 +112,6 @@ ft.course.pictures.diagram("masked_tail")
 # `x` has shape `(n,)`, for any `n` from 1 up, and is fp32 or fp16. It is **contiguous**: its
 # elements lie side by side in memory. `c` is a Python float. It reaches the kernel as a single
 # number, so it needs no load.
-#
-# <details><summary>Hint 1</summary>
-#
-# Make the mask once, and use it twice.
-#
-# </details>
-# <details><summary>Hint 2</summary>
-#
-# A grid is a tuple, even when it has one axis: mind the comma. For `n = 5` it must not be empty.
-#
-# </details>
 
 
 # %%
@@ -152,6 +141,18 @@ def add_constant(x: torch.Tensor, c: float, block: int = 1024) -> torch.Tensor:
 ft.course.check("add_constant", add_constant)
 
 # %% [markdown]
+# <details><summary>Hint 1</summary>
+#
+# Make the mask once, and use it twice.
+#
+# </details>
+#
+# <details><summary>Hint 2</summary>
+#
+# A grid is a tuple, even when it has one axis: mind the comma. For `n = 5` it must not be empty.
+#
+# </details>
+#
 # Trace it on ten elements, in blocks of four. The two lanes that were out of bounds should now be
 # masked.
 
@@ -169,19 +170,6 @@ ft.course.pictures.trace(add_constant, torch.arange(10.0), 0.5, 4)
 #
 # You need no code for the dtypes. A pointer knows what it points to, and Triton compiles a version
 # of the kernel for each dtype that it meets. Choose the block size yourself; 1024 is a good start.
-#
-# <details><summary>Hint 1</summary>
-#
-# The launcher has three jobs: allocate the output, work out the grid, launch. Then it returns the
-# output.
-#
-# </details>
-# <details><summary>Hint 2</summary>
-#
-# Element $i$ is at the same offset in all three tensors. So one block of offsets and one mask serve
-# both loads and the store.
-#
-# </details>
 
 
 # %%
@@ -207,6 +195,21 @@ def vector_add(x: torch.Tensor, y: torch.Tensor) -> torch.Tensor:
 
 # %%
 ft.course.check("vector_add", vector_add)
+
+# %% [markdown]
+# <details><summary>Hint 1</summary>
+#
+# The launcher has three jobs: allocate the output, work out the grid, launch. Then it returns the
+# output.
+#
+# </details>
+#
+# <details><summary>Hint 2</summary>
+#
+# Element $i$ is at the same offset in all three tensors. So one block of offsets and one mask serve
+# both loads and the store.
+#
+# </details>
 
 # %%
 ft.course.pictures.trace(vector_add, torch.randn(2500), torch.randn(2500))
@@ -248,17 +251,6 @@ ft.course.pictures.trace(faulty_multiply, torch.randn(40), torch.randn(40))
 # %% [markdown]
 # Work out why 5 and 64 were lucky, then write the corrected kernel. `vector_multiply(x, y)` returns
 # `x * y`, for the same inputs as Exercise 2.
-#
-# <details><summary>Hint 1</summary>
-#
-# Write out the mask of program 2 by hand, for `n = 40`. Then do the same for program 0.
-#
-# </details>
-# <details><summary>Hint 2</summary>
-#
-# A mask should test the very numbers that are added to the pointer.
-#
-# </details>
 
 
 # %%
@@ -283,6 +275,18 @@ def vector_multiply(x: torch.Tensor, y: torch.Tensor) -> torch.Tensor:
 ft.course.check("vector_multiply", vector_multiply)
 
 # %% [markdown]
+# <details><summary>Hint 1</summary>
+#
+# Write out the mask of program 2 by hand, for `n = 40`. Then do the same for program 0.
+#
+# </details>
+#
+# <details><summary>Hint 2</summary>
+#
+# A mask should test the very numbers that are added to the pointer.
+#
+# </details>
+#
 # Take a habit from this. Test every kernel on three sizes: less than one block, a whole number of
 # blocks, and several blocks with a tail.
 #
@@ -356,8 +360,8 @@ window_kernel[(1,)](torch.arange(8.0, device=DEVICE), out, BLOCK=8)
 print(out.tolist())
 
 # %% [markdown]
-# The right `other` is the value that makes no difference to what comes next. Before a sum, that is
-# 0. Before a product, it is 1.
+# The right `other` is the value that makes no difference to what comes next. Before a sum, that
+# is 0. Before a product, it is 1.
 #
 # ### Exercise 4: the larger of two neighbours
 #
@@ -367,19 +371,6 @@ print(out.tolist())
 #
 # For example, `[-3, 1, -2, -5]` gives `[-3, 1, 1, -2]`. `x` is as in Exercise 1.
 # `tl.maximum(a, b)` takes the larger of two blocks, lane by lane.
-#
-# <details><summary>Hint 1</summary>
-#
-# You cannot slice a block. Load from `x` twice, with different offsets. Each load needs a mask that
-# fits its own offsets, and an offset can be too small as well as too large.
-#
-# </details>
-# <details><summary>Hint 2</summary>
-#
-# With `other=0.0`, what would the example's first output be? You need a value that never wins.
-# Python's `float("inf")` works inside a kernel.
-#
-# </details>
 
 
 # %%
@@ -404,6 +395,20 @@ def neighbour_max(x: torch.Tensor) -> torch.Tensor:
 ft.course.check("neighbour_max", neighbour_max)
 
 # %% [markdown]
+# <details><summary>Hint 1</summary>
+#
+# You cannot slice a block. Load from `x` twice, with different offsets. Each load needs a mask that
+# fits its own offsets, and an offset can be too small as well as too large.
+#
+# </details>
+#
+# <details><summary>Hint 2</summary>
+#
+# With `other=0.0`, what would the example's first output be? You need a value that never wins.
+# Python's `float("inf")` works inside a kernel.
+#
+# </details>
+#
 # ## How fast is it?
 #
 # A vector add reads two tensors and writes one. With 2-byte elements that is $6n$ bytes, for only

@@ -95,19 +95,6 @@ print((rows[:, None] < 3) & (cols[None, :] < 6))
 #
 # `x` has shape `(M, N)`, for any sizes from 1 up, and any strides. It is fp32 or fp16. A stride's
 # name says which tensor and which dimension it belongs to: `stride_xm` is one step along `M` in `x`.
-#
-# <details><summary>Hint 1</summary>
-#
-# You need two blocks of pointers, because `x` and `out` have different strides. One mask serves
-# both.
-#
-# </details>
-# <details><summary>Hint 2</summary>
-#
-# Follow the PyTorch cell above. `offs_m` plays the part of `rows`, and the strides take the place
-# of 6 and 1.
-#
-# </details>
 
 
 # %%
@@ -138,6 +125,20 @@ def tiled_copy(x: torch.Tensor) -> torch.Tensor:
 ft.course.check("tiled_copy", tiled_copy)
 
 # %% [markdown]
+# <details><summary>Hint 1</summary>
+#
+# You need two blocks of pointers, because `x` and `out` have different strides. One mask serves
+# both.
+#
+# </details>
+#
+# <details><summary>Hint 2</summary>
+#
+# Follow the PyTorch cell above. `offs_m` plays the part of `rows`, and the strides take the place
+# of 6 and 1.
+#
+# </details>
+#
 # Here it is on a transposed matrix. The strides of the two tensors differ, yet each program should
 # touch the same tile of both.
 
@@ -217,19 +218,6 @@ ft.course.pictures.trace(add_blocks, torch.arange(10.0))
 # Fill in the loop so that `one_tile_matmul(a, b)` returns `a @ b`. `a` is `(16, K)` and `b` is
 # `(K, 16)`, both contiguous, and both fp32 or both fp16. `K` is a multiple of 16. So the result is
 # one tile, there is one program, and you need no masks.
-#
-# <details><summary>Hint 1</summary>
-#
-# Each turn loads a tile of `a` and a tile of `b`, adds their product to `acc`, and moves both
-# blocks of pointers along `K`.
-#
-# </details>
-# <details><summary>Hint 2</summary>
-#
-# In `add_blocks_kernel`, one step along the vector was one element of memory. One step along `K` is
-# a stride, and not the same stride for `a` as for `b`.
-#
-# </details>
 
 
 # %%
@@ -264,6 +252,21 @@ def one_tile_matmul(a: torch.Tensor, b: torch.Tensor) -> torch.Tensor:
 # %%
 ft.course.check("one_tile_matmul", one_tile_matmul)
 
+# %% [markdown]
+# <details><summary>Hint 1</summary>
+#
+# Each turn loads a tile of `a` and a tile of `b`, adds their product to `acc`, and moves both
+# blocks of pointers along `K`.
+#
+# </details>
+#
+# <details><summary>Hint 2</summary>
+#
+# In `add_blocks_kernel`, one step along the vector was one element of memory. One step along `K` is
+# a stride, and not the same stride for `a` as for `b`.
+#
+# </details>
+
 # %%
 ft.course.pictures.trace(one_tile_matmul, torch.randn(16, 48), torch.randn(48, 16))
 
@@ -296,25 +299,6 @@ ft.course.pictures.trace(one_tile_matmul, torch.randn(16, 48), torch.randn(48, 1
 # `BLOCK_M = 64`, `BLOCK_N = 64` and `BLOCK_K = 32` work on any GPU. Add `num_warps=8` to the launch:
 # it shares the tile among more threads, so that each one's part fits in its registers. Expect to run
 # the checker more than once: it reports one mistake at a time.
-#
-# <details><summary>Hint 1</summary>
-#
-# Take `offs_m`, `offs_n`, the grid and the store from Exercise 1. Take the pointers and the loop
-# from Exercise 2. What is left to add is a mask on each of the two loads.
-#
-# </details>
-# <details><summary>Hint 2</summary>
-#
-# `offs_k` always starts at 0, while the pointers move on. Which `k` indices is this turn really
-# loading? `add_blocks_kernel` had the same problem.
-#
-# </details>
-# <details><summary>Hint 3</summary>
-#
-# The `k` indices run across a tile of `a`, but down a tile of `b`. Each `[:, None]` and `[None, :]`
-# in a mask should match the one in its pointers.
-#
-# </details>
 
 
 # %%
@@ -364,6 +348,27 @@ def matmul(a: torch.Tensor, b: torch.Tensor) -> torch.Tensor:
 ft.course.check("matmul", matmul)
 
 # %% [markdown]
+# <details><summary>Hint 1</summary>
+#
+# Take `offs_m`, `offs_n`, the grid and the store from Exercise 1. Take the pointers and the loop
+# from Exercise 2. What is left to add is a mask on each of the two loads.
+#
+# </details>
+#
+# <details><summary>Hint 2</summary>
+#
+# `offs_k` always starts at 0, while the pointers move on. Which `k` indices is this turn really
+# loading? `add_blocks_kernel` had the same problem.
+#
+# </details>
+#
+# <details><summary>Hint 3</summary>
+#
+# The `k` indices run across a tile of `a`, but down a tile of `b`. Each `[:, None]` and `[None, :]`
+# in a mask should match the one in its pointers.
+#
+# </details>
+#
 # All three edges are ragged in this trace. Follow one program through its steps. Then move the
 # program slider, and notice that several programs read the same strip of `a`. Lesson 03 makes use
 # of that.
@@ -437,20 +442,6 @@ print(f"2112 itself fits in fp16: {torch.tensor(2112.0).half().item()}")
 #   shares one matrix.
 # - Both are fp32, or both are fp16. `c` has the same dtype, and is contiguous. The sum is kept in
 #   fp32.
-#
-# <details><summary>Hint 1</summary>
-#
-# The bug first. Each turn of the loop adds about 0.5. Try `torch.tensor(2048.0).half() + 0.5` in a
-# new cell. Rounding to fp16 once is harmless. How many times does this kernel round each output?
-#
-# </details>
-# <details><summary>Hint 2</summary>
-#
-# The batch is one more index times its stride. Move each of the three pointers to the start of this
-# program's matrix, and the rest of the kernel need not know. `c` has no stride argument: how far
-# apart are its matrices?
-#
-# </details>
 
 
 # %%
@@ -494,6 +485,21 @@ def batched_matmul(a: torch.Tensor, b: torch.Tensor, block: int = 32) -> torch.T
 ft.course.check("batched_matmul", batched_matmul)
 
 # %% [markdown]
+# <details><summary>Hint 1</summary>
+#
+# The bug first. Each turn of the loop adds about 0.5. Try `torch.tensor(2048.0).half() + 0.5` in a
+# new cell. Rounding to fp16 once is harmless. How many times does this kernel round each output?
+#
+# </details>
+#
+# <details><summary>Hint 2</summary>
+#
+# The batch is one more index times its stride. Move each of the three pointers to the start of this
+# program's matrix, and the rest of the kernel need not know. `c` has no stride argument: how far
+# apart are its matrices?
+#
+# </details>
+#
 # ## How fast is it?
 #
 # A matmul does one multiply and one add for each term: $2MNK$ flops. A large one should be

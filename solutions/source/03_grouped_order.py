@@ -29,8 +29,9 @@ from ffn_tutorial.kernels.tiles import grouped_tile
 #
 # For $C = AB$, with $A$ of shape $(M, K)$ and $B$ of shape $(K, N)$, the output has
 #
-# $$\text{tiles\_m} = \lceil M / \text{BLOCK\_M} \rceil \text{ rows of tiles, and }
-# \text{tiles\_n} = \lceil N / \text{BLOCK\_N} \rceil \text{ columns of tiles.}$$
+# $$\text{tiles\_m} = \lceil M / \text{BLOCK\_M} \rceil \text{ rows of tiles, and}$$
+#
+# $$\text{tiles\_n} = \lceil N / \text{BLOCK\_N} \rceil \text{ columns of tiles.}$$
 #
 # The work on one tile stays the same all through this lesson, so we write it once. A `@triton.jit`
 # function can be called from a kernel, with no square brackets. The compiler pastes its body into
@@ -318,7 +319,7 @@ ft.course.check("banded_order", banded_order)
 # section. A T4 without its tensor cores gets a smaller tile, for lesson 02's reason.
 
 
-# %% tags=["nbval-ignore-output"]
+# %%
 @triton.jit
 def ordered_kernel(
     a_ptr, b_ptr, c_ptr, M, N, K, SIDE: tl.constexpr, ORDER: tl.constexpr, GROUP_M: tl.constexpr
@@ -327,22 +328,26 @@ def ordered_kernel(
     compute_tile(a_ptr, b_ptr, c_ptr, M, N, K, tile_m, tile_n, SIDE, SIDE, 32)
 
 
+def in_order(
+    a: torch.Tensor, b: torch.Tensor, order: triton.JITFunction, group_m: int
+) -> torch.Tensor:
+    (M, K), N = a.shape, b.shape[1]
+    side = 128 if ft.course.has_tensor_cores(a) else 64
+    c = a.new_empty((M, N))
+    grid = (triton.cdiv(M, side) * triton.cdiv(N, side),)
+    ordered_kernel[grid](a, b, c, M, N, K, side, ORDER=order, GROUP_M=group_m, num_warps=8)
+    return c
+
+
+# %% tags=["nbval-ignore-output"]
 def orders(dtype: torch.dtype, M: int = 2048, N: int = 14336, K: int = 4096) -> dict:
     a = torch.randn(M, K, device=DEVICE, dtype=dtype)
     b = torch.randn(K, N, device=DEVICE, dtype=dtype)
-    side = 128 if ft.course.has_tensor_cores(a) else 64
-
-    def run(order: triton.JITFunction, group_m: int) -> torch.Tensor:
-        c = a.new_empty((M, N))
-        grid = (triton.cdiv(M, side) * triton.cdiv(N, side),)
-        ordered_kernel[grid](a, b, c, M, N, K, side, ORDER=order, GROUP_M=group_m, num_warps=8)
-        return c
-
     return {
-        "row by row": partial(run, grouped_tile, 1),
-        "groups of 4": partial(run, grouped_tile, 4),
-        "groups of 8": partial(run, grouped_tile, 8),
-        "groups of 8, your order": partial(run, grouped_order, 8),
+        "row by row": partial(in_order, a, b, grouped_tile, 1),
+        "groups of 4": partial(in_order, a, b, grouped_tile, 4),
+        "groups of 8": partial(in_order, a, b, grouped_tile, 8),
+        "groups of 8, your order": partial(in_order, a, b, grouped_order, 8),
     }
 
 

@@ -919,7 +919,7 @@ ft.course.measure(
 # - `gdc_launch_dependents()` says that the next kernel may now start, and run as far as its own wait.
 
 
-# %% tags=["nbval-ignore-output"]
+# %%
 @triton.jit
 def halve_kernel(x_ptr, out_ptr, PDL: tl.constexpr):
     offs = tl.program_id(0) * 1024 + tl.arange(0, 1024)
@@ -936,6 +936,7 @@ def chain(x: torch.Tensor, pdl: bool) -> torch.Tensor:
     return x
 
 
+# %% tags=["nbval-ignore-output"]
 def chains(dtype: torch.dtype) -> dict:
     x = torch.randn(64 * 1024, device=DEVICE, dtype=dtype)
     return {"one after another": lambda: chain(x, False), "with PDL": lambda: chain(x, True)}

@@ -41,9 +41,11 @@ from ffn_tutorial.course import pictures
 # output is the *weighted average of the values*. With `M` queries in the rows of `q`, and `N` keys
 # and values in the rows of `k` and `v`:
 #
-# $$\text{scores} = q\,k^\top \cdot \text{scale} \qquad
-# \text{weights} = \text{softmax}(\text{scores}) \qquad
-# \text{out} = \text{weights}\; v$$
+# $$\begin{aligned}
+# \text{scores} &= q\,k^\top \cdot \text{scale} \\
+# \text{weights} &= \text{softmax}(\text{scores}) \\
+# \text{out} &= \text{weights}\; v
+# \end{aligned}$$
 #
 # Papers call the scores $S$ and the weights $P$. The **scale** is $1 / \sqrt{D}$. A sum of $D$ random
 # terms grows like $\sqrt{D}$, and without the scale one key would take nearly all of the weight.

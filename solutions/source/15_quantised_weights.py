@@ -129,8 +129,10 @@ ft.course.check("quantize_int8", quantize_int8)
 #
 # They need not exist even there. A row has one scale, so it comes out of the sum:
 #
-# $$\text{out}[n] = \sum_k \text{values}[n, k] \cdot \text{scales}[n] \cdot x[k]
-# = \text{scales}[n] \sum_k \text{values}[n, k] \; x[k]$$
+# $$\begin{aligned}
+# \text{out}[n] &= \sum_k \text{values}[n, k] \cdot \text{scales}[n] \cdot x[k] \\
+# &= \text{scales}[n] \sum_k \text{values}[n, k] \; x[k]
+# \end{aligned}$$
 #
 # With our row and `x = [1, 2, -1, 3]`, the sum is 50 − 254 − 1 − 102 = −307, and the output is −3.07.
 # The true weights give −3.057. Notice that the sum is 100 times the output. In fp16 it could overflow
@@ -201,8 +203,9 @@ ft.course.check("int8_matvec", int8_matvec)
 # whether or not any weight is there. So store a second number, the **zero**: the weight that code 0
 # stands for. The **codes** 0 to 15 then run from the smallest weight to the largest, in 15 steps.
 #
-# $$\text{zero} = \min w \qquad \text{scale} = \frac{\max w - \min w}{15} \qquad
-# \text{code} = \text{round}\Big(\frac{w - \text{zero}}{\text{scale}}\Big) \qquad
+# $$\text{zero} = \min w \qquad \text{scale} = \frac{\max w - \min w}{15}$$
+#
+# $$\text{code} = \text{round}\Big(\frac{w - \text{zero}}{\text{scale}}\Big) \qquad
 # w \approx \text{code} \cdot \text{scale} + \text{zero}$$
 #
 # Here the zero is −0.5, and the scale is 1.5 / 15 = 0.1. We will come back to these numbers.
@@ -231,8 +234,8 @@ pictures.diagram("levels_and_groups")
 # ### Two codes in a byte
 #
 # The smallest thing that has an address is a byte. So we **pack** two codes into each `uint8`, one
-# in each half, or **nibble**. Byte `j` of a row holds weight `2j` in its low nibble, and weight `2j
-# + 1` in its high one.
+# in each half, or **nibble**. Byte `j` of a row holds weight `2j` in its low nibble, and weight
+# `2j + 1` in its high one.
 
 # %%
 pictures.diagram("two_codes_a_byte")

@@ -1,5 +1,6 @@
 """The built notebooks match their sources, and the blank ones run and pass nothing."""
 
+import itertools
 import re
 import shutil
 import subprocess
@@ -12,6 +13,7 @@ from lessons import ROOT, SOURCES, blank, printed
 from ffn_tutorial._cli.build import BLANK, SOLVED, execute, is_stale, was_changed
 from ffn_tutorial.bench._results import recorded
 from ffn_tutorial.course._lessons import exercises_by_lesson
+from ffn_tutorial.course._syllabus import LESSONS
 
 every_lesson = pytest.mark.parametrize("number", SOURCES)
 
@@ -42,13 +44,35 @@ def test_every_verdict_is_stored_and_compared(number):
         if re.search(r"\bcheck\(", cell.source):
             assert not cell.metadata.get("tags") and "NBVAL" not in cell.source
     assert re.findall(r"^PASSED (\w+)", printed(notebook), re.M) == names(number)
-    assert len(names(number)) >= 3
+    assert (count := len(names(number))) >= 3
+    tally = code[-1].outputs[0].data["text/plain"]
+    assert tally == f"Lesson {number}: {count} of {count} exercises passed."
+
+
+@every_lesson
+def test_hints_lie_under_the_check_and_plumbing_is_folded(number):
+    cells = blank(number).cells
+    for before, cell in itertools.pairwise(cells):
+        if "<summary>Hint" in cell.source:
+            assert cell.source.startswith("<details><summary>Hint 1") and "check(" in before.source
+            assert "<summary>Hint" not in cell.source.partition("\n#")[2]
+    code = [cell for cell in cells if cell.cell_type == "code"]
+    folded = [cell for cell in code if cell.metadata.get("jupyter", {}).get("source_hidden")]
+    assert folded == [code[0], *(cell for cell in code if ".measure(" in cell.source)]
+    for cell in folded:
+        assert cell.source.startswith("# @title ") and cell.metadata.cellView == "form"
+        assert "@triton.jit" not in cell.source, (
+            "a kernel is there to be read: give it its own cell"
+        )
+    assert cells[-1].source == f'ft.course.tally("{number}")'
 
 
 @every_lesson
 def test_a_blank_runs_to_the_end_and_passes_nothing(number, tmp_path, monkeypatch):
     monkeypatch.delenv("FFN_TUTORIAL_REQUIRE_PASS", raising=False)
-    output = printed(execute(blank(number), tmp_path))
+    notebook = execute(blank(number), tmp_path)
+    output, tally = printed(notebook), notebook.cells[-1].outputs[0].data["text/plain"]
+    assert f"0 of {len(names(number))} exercises" in tally and ", ".join(names(number)) in tally
     assert re.findall(r"^NOT ATTEMPTED (\w+)", output, re.M) == names(number)
     assert not re.search(rf"^PASSED ({'|'.join(names(number))})$", output, re.M)
 
@@ -71,13 +95,15 @@ def test_links_lead_somewhere(number):
 @every_lesson
 def test_a_lesson_is_a_source_a_folder_and_a_test_file(number):
     stem = SOURCES[number].stem
+    assert LESSONS[number].stem == stem
+    assert blank(number).cells[0].source.startswith(f"# {number} · {LESSONS[number].title}\n")
     assert (ROOT / "ffn_tutorial/course/_lessons" / f"l{stem}" / "exercises.py").exists()
     assert (ROOT / "tests/course/lessons" / f"test_l{stem}.py").exists()
     assert f"({BLANK}/{stem}.ipynb)" in (ROOT / "README.md").read_text(), "add it to the README"
 
 
 def test_every_exercise_has_a_lesson_and_a_name_of_its_own():
-    assert list(exercises_by_lesson()) == list(SOURCES)
+    assert list(exercises_by_lesson()) == list(SOURCES) == list(LESSONS)
     everything = [name for number in SOURCES for name in names(number)]
     assert len(set(everything)) == len(everything)
 
