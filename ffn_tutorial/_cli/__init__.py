@@ -73,7 +73,11 @@ def _handout(args: argparse.Namespace) -> bool:
 def _grade(args: argparse.Namespace) -> bool:
     from .grade import grade
 
-    return grade(args.path, args.exercises, args.output, args.jobs, args.timeout, args.force)
+    return grade(
+        args.path, exercises=args.exercises, lesson=args.lesson, output=args.output,
+        gradebook=args.gradebook, feedback=args.feedback, jobs=args.jobs, seconds=args.timeout,
+        overwrite=args.force,
+    )  # fmt: skip
 
 
 def _positive(text: str) -> int:
@@ -158,12 +162,22 @@ def _parser() -> argparse.ArgumentParser:
     handout.add_argument("lesson", nargs="*", metavar="LESSON", help="such as 02 (default: all)")
 
     grade = command("grade", _grade, "run submitted notebooks and mark their exercises")
-    grade.add_argument("path", nargs="+", type=Path, metavar="PATH", help="notebooks or folders")
+    grade.add_argument(
+        "path", nargs="+", type=Path, metavar="PATH", help="notebooks, scripts, folders or zips"
+    )
+    grade.add_argument("--lesson", metavar="NN", help="mark only this lesson, such as 05")
+    grade.add_argument("--gradebook", type=Path, metavar="CSV", help="also write a row a student")
+    grade.add_argument(
+        "--feedback", type=Path, metavar="FOLDER", help="also write each student a page of reports"
+    )
     grade.add_argument(
         "--exercises", type=Path, metavar="FILE.py",
         help="also mark the ft.testing.Exercise objects in this file, which notebooks may import",
     )  # fmt: skip
-    grade.add_argument("-o", "--output", type=Path, default=Path("grades.csv"), metavar="CSV")
+    grade.add_argument(
+        "-o", "--output", type=Path, default=Path("grades.csv"), metavar="CSV",
+        help="a row for each exercise of each file (default: grades.csv)",
+    )  # fmt: skip
     grade.add_argument(
         "-j", "--jobs", type=_positive, help="notebooks at once (default: the cores)"
     )

@@ -129,10 +129,11 @@ def test_nothing_is_overwritten(tmp_path, capsys):
     assert len(capsys.readouterr().err.splitlines()) == 3
 
 
-def test_no_stray_file_is_skipped_in_silence(tmp_path, monkeypatch):
+def test_no_stray_file_is_skipped_in_silence(tmp_path, monkeypatch, capsys):
     advice = {
-        "ann.zip": "Unpack it",
-        "bob.py": "Download .ipynb",
+        "al.tar": "Unpack it",
+        "ann.zip": "not a zip",
+        "bob.py": "defines no exercise",
         "cy.pdf": "not a notebook",
         "dee": "Name it on the command line",
         "eve.ipynb": "corrupt",
@@ -142,11 +143,12 @@ def test_no_stray_file_is_skipped_in_silence(tmp_path, monkeypatch):
     (tmp_path / "elsewhere").mkdir()
     (tmp_path / "class" / "dee").symlink_to(tmp_path / "elsewhere")
     for name in [*advice.keys() - {"dee"}, ".DS_Store", ".git/HEAD", "grades.csv"]:
-        (tmp_path / "class" / name).write_text("def vector_add(x, y): ...")
+        (tmp_path / "class" / name).write_text("def something(x, y): ...")
     assert main(["grade", "class", "-o", "class/grades.csv", "--force"]) == 0
     _, *rows = csv.reader((tmp_path / "class" / "grades.csv").read_text().splitlines())
     assert [row[:3] for row in rows] == [[f"class/{name}", "", "failed"] for name in advice]
     assert all(words in row[3] for words, row in zip(advice.values(), rows, strict=True))
+    assert "Ignored 3 files" in capsys.readouterr().out
 
 
 def test_an_unwritable_output_is_found_before_grading(tmp_path, monkeypatch, capsys):

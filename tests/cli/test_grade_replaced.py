@@ -12,7 +12,7 @@ import pytest
 from lessons import blank
 
 from ffn_tutorial._cli import main
-from ffn_tutorial._cli.grade.submissions import read_code, recognise_exercises
+from ffn_tutorial._cli.grade.recognition import recognise
 from ffn_tutorial.course._lessons import exercises_by_lesson
 
 RELEASE = Path(__file__).parents[1] / "released" / "f704b33"
@@ -38,6 +38,10 @@ def code_of(notebook):
     return [cell.source for cell in notebook.cells if cell.cell_type == "code"]
 
 
+def released_code(number):
+    return code_of(nbformat.read(RELEASED[number], as_version=4))
+
+
 def released_blank(number):
     """The released notebook, with a blank in place of each answer's body."""
     notebook = nbformat.read(RELEASED[number], as_version=4)
@@ -52,24 +56,24 @@ def released_blank(number):
 @every_changed_lesson
 def test_each_edition_of_a_notebook_has_its_own_exercises(number):
     assert released_names(number) != current_names(number)
-    assert recognise_exercises(read_code(RELEASED[number]), []) == released_names(number)
-    assert recognise_exercises(code_of(blank(number)), []) == current_names(number)
+    assert recognise(released_code(number))[1] == released_names(number)
+    assert recognise(code_of(blank(number)))[1] == current_names(number)
 
 
 @every_changed_lesson
 def test_either_the_answer_or_its_check_shows_the_edition(number):
-    cells = read_code(RELEASED[number])
+    cells = released_code(number)
     replaced = set(released_names(number)) - set(current_names(number))
     for marks in ([f"def {name}(" for name in replaced], [f'check("{name}"' for name in replaced]):
         kept = [cell for cell in cells if not any(mark in cell for mark in marks)]
         assert len(kept) < len(cells)
-        assert recognise_exercises(kept, []) == released_names(number)
+        assert recognise(kept)[1] == released_names(number)
 
 
 @every_changed_lesson
 def test_an_old_answer_pasted_into_a_new_notebook_does_not_bring_back_its_exercise(number):
-    cells = code_of(blank(number)) + read_code(RELEASED[number])
-    assert recognise_exercises(cells, []) == current_names(number)
+    cells = code_of(blank(number)) + released_code(number)
+    assert recognise(cells)[1] == current_names(number)
 
 
 def test_a_blank_of_either_edition_is_not_attempted(tmp_path):

@@ -1,8 +1,11 @@
-"""`ffn-tutorial grade`: a folder of notebooks in, a CSV file and a summary out."""
+"""`ffn-tutorial grade`: what a class handed in goes in, and marks come out.
 
-import collections
-import csv
-import io
+- Reading: `submissions` finds the files, with `archives` and `scripts`, and `students` whose they are.
+- Marking: `recognition` names a file's lesson, and the `supervisor` has a `runner` run it in a `child`
+  process. `homework` is the instructor's own exercises, and `pasted` notices the package's kernels.
+- Writing: `marks` adds them up, for the `sheets`, the `feedback` and the `summary`.
+"""
+
 import os
 import signal
 import threading
@@ -15,25 +18,21 @@ from tqdm import tqdm
 
 from ..._machine.environment import choose_device, print_notes_on
 from ..._machine.output import check_output, write_output
-from ...testing._checker.report import FAILED, NOT_ATTEMPTED, PASSED
-from .submissions import find_submissions
-from .supervisor import Grade, grade_file, read_homework
-
-
-def _printable(text: str) -> str:
-    """One line, with no control characters or undecodable bytes."""
-    return "".join(c if c.isprintable() or c == "\xa0" else ascii(c)[1:-1] for c in text)
-
-
-def _as_text(cell: str) -> str:
-    """A leading apostrophe stops a spreadsheet from reading the cell as a formula."""
-    cell = _printable(cell)
-    return f"'{cell}" if cell.lstrip().startswith(("=", "+", "-", "@")) else cell
+from ...course._syllabus import LESSONS
+from .feedback import page, page_names
+from .marks import Result, add_up
+from .sheets import gradebook as gradebook_sheet
+from .sheets import grades_sheet, printable
+from .students import find_students
+from .submissions import Submission, find_submissions
+from .summary import counted, summary
+from .supervisor import Marking, grade_file, read_homework
 
 
 def _grade_all(
-    files: Sequence[Path], exercises: Path | None, jobs: int | None, seconds: int
-) -> list[list[Grade]]:
+    files: Sequence[Submission], exercises: Path | None, jobs: int | None, marking: Marking
+) -> tuple[dict[Submission, Result], list[str]]:
+    """Each file's result, and the names of the instructor's exercises."""
     # The fork server inherits these threads' deafness to Ctrl-C, which would otherwise make it print
     # a traceback while it loads. Starting the resource tracker in one of them would undo that.
     resource_tracker.ensure_running()
@@ -43,64 +42,101 @@ def _grade_all(
     )
     stop = threading.Event()
     try:
-        homework = (
-            pool.submit(read_homework, exercises, seconds, stop).result() if exercises else None
-        )
-        results = pool.map(lambda file: grade_file(file, homework, seconds, stop), files)
-        return list(tqdm(results, total=len(files), unit="notebook", disable=None))
+        if exercises:
+            homework = pool.submit(read_homework, exercises, marking.seconds, stop).result()
+            marking = marking._replace(homework=homework)
+        results = pool.map(lambda file: grade_file(file, marking, stop), files)
+        shown = tqdm(results, total=len(files), unit="file", disable=None)
+        return dict(zip(files, shown, strict=True)), marking.assigned
     finally:
         stop.set()
         pool.shutdown(cancel_futures=True)
 
 
-def _check_exercises(file: Path, output: Path) -> None:
+def _lesson_number(lesson: str) -> str:
+    number = next((n for n, x in LESSONS.items() if lesson.zfill(2) in (n, x.stem)), None)
+    if number is None:
+        raise ValueError(
+            f"there is no lesson {lesson!r}. They are {min(LESSONS)} to {max(LESSONS)}"
+        )
+    return number
+
+
+def _check_exercises(file: Path, sheets: Sequence[Path]) -> None:
     if not file.exists():
         raise ValueError(f"{file} does not exist")
     if not file.is_file() or file.suffix != ".py":
         raise ValueError(f"--exercises takes a .py file, and {file} is not one")
-    if output.exists() and output.samefile(file):
-        raise ValueError(f"the output must be a .csv file, and {output} is the file of exercises")
+    for sheet in sheets:
+        if sheet.exists() and sheet.samefile(file):
+            raise ValueError(
+                f"the output must be a .csv file, and {sheet} is the file of exercises"
+            )
+
+
+def _check_outputs(
+    sheets: Sequence[Path], feedback: Path | None, files: Sequence[Submission]
+) -> None:
+    """No output may be another, or land on what was handed in."""
+    outputs = [*sheets, *filter(None, [feedback])]
+    if len({path.resolve() for path in outputs}) < len(outputs):
+        raise ValueError(
+            f"the grades (-o, now {sheets[0]}), --gradebook and --feedback each need their own name"
+        )
+    paths = {Path(os.path.realpath(file.path)) for file in files}
+    taken = paths | {parent for path in paths for parent in path.parents}
+    for sheet in sheets:
+        is_taken = sheet.resolve() in taken and not sheet.is_dir()
+        if is_taken or sheet.suffix.lower() in (".ipynb", ".py", ".zip"):
+            raise ValueError(f"the output must be a .csv file, and {sheet} could be a submission")
+    if feedback and feedback.resolve() in taken:
+        raise ValueError(f"--feedback needs a folder of its own, and {feedback} holds submissions")
 
 
 def grade(
     paths: Sequence[Path],
+    *,
     exercises: Path | None,
+    lesson: str | None,
     output: Path,
+    gradebook: Path | None,
+    feedback: Path | None,
     jobs: int | None,
     seconds: int,
     overwrite: bool,
 ) -> bool:
-    device = choose_device()  # a machine that cannot run kernels must not fail every student
-    os.environ.setdefault("OMP_NUM_THREADS", "1")  # the notebooks share the cores
+    def is_ours(path: Path) -> bool:
+        """The file of exercises, or a page from an earlier run."""
+        if feedback and path.match("*_feedback*.html"):
+            return path.parent.resolve() == feedback.resolve()
+        return exercises is not None and os.path.realpath(path) == os.path.realpath(exercises)
+
+    lesson = None if lesson is None else _lesson_number(lesson)
+    sheets = [output, *filter(None, [gradebook])]
     if exercises:
-        _check_exercises(exercises, output)
-    files = find_submissions(paths, exercises)
-    if output.suffix.lower() == ".ipynb" or output.resolve() in {file.resolve() for file in files}:
-        raise ValueError(f"the output must be a .csv file, and {output} could be a submission")
-    check_output(output, overwrite)
-    print_notes_on(device)
+        _check_exercises(exercises, sheets)
+    found = find_submissions(paths, is_ours)
+    files, students = [file for file in found if not file.ignored], find_students(found)
+    names = page_names(students) if feedback else [""] * len(students)
+    pages = [feedback / name for name in names] if feedback else []
+    _check_outputs(sheets, feedback, files)
+    for path in (*sheets, *pages):
+        check_output(path, overwrite)
+    print_notes_on(choose_device())  # a machine that cannot run kernels must not fail every student
+    os.environ.setdefault("OMP_NUM_THREADS", "1")  # the notebooks share the cores
 
-    by_student, sheet = [], io.StringIO()
-    mistakes: collections.Counter[tuple[str, str]] = collections.Counter()
-    examples: dict[tuple[str, str], str] = {}
-    writer = csv.writer(sheet)
-    writer.writerow(["file", "exercise", "status", "reason"])
-    for file, grades in zip(files, _grade_all(files, exercises, jobs, seconds), strict=True):
-        for row in grades:
-            writer.writerow(map(_as_text, [str(file), *row[:2], row.reason[:500]]))
-            if row.status == FAILED:
-                mistakes[row.exercise, row.mistake] += 1
-                examples.setdefault((row.exercise, row.mistake), row.reason[:200])
-        counts = collections.Counter(row.status for row in grades)
-        numbers = f"{counts[PASSED]:>6}  {counts[FAILED]:>6}  {counts[NOT_ATTEMPTED]:>13}"
-        by_student.append(f"{numbers}  {_printable(str(file))}")
-    write_output(output, sheet.getvalue(), overwrite)
+    marking = Marking(seconds, lesson, whole_reports=feedback is not None)
+    results, assigned = _grade_all(files, exercises, jobs, marking)
+    everyone = add_up(students, results, lesson, assigned)
+    contents: dict[Path, str | bytes] = {output: grades_sheet(results)}
+    if gradebook:
+        contents[gradebook] = gradebook_sheet(everyone, names)
+    contents |= {path: page(marks) for path, marks in zip(pages, everyone, strict=False)}
+    for path, content in contents.items():
+        write_output(path, content, overwrite)
 
-    print("passed  failed  not attempted  file", *by_student, sep="\n")
-    if mistakes:
-        print("\nMost common mistakes")
-    for (exercise, mistake), count in mistakes.most_common(10):
-        example = _printable(examples[exercise, mistake])
-        print(f"{count:>6}  {exercise or '(whole file)'}, {mistake}: {example}")
-    print(f"\nGraded {len(files)} file(s). Wrote {output}")
+    print(summary(results, sum(file.ignored and not file.is_folder for file in found)))
+    whose = f" from {counted(len(students), 'student')}" if gradebook or feedback else ""
+    written = [*map(str, sheets), *[f"{counted(len(pages), 'page')} in {feedback}"] * bool(pages)]
+    print(printable(f"Graded {counted(len(files), 'file')}{whose}. Wrote {', '.join(written)}"))
     return True

@@ -5,6 +5,8 @@ longer than the grading.
 """
 
 import ast
+import base64
+import contextlib
 from collections.abc import Callable
 from functools import partial
 from typing import Any
@@ -13,14 +15,18 @@ from unittest.mock import MagicMock
 from IPython.core.interactiveshell import InteractiveShell
 from traitlets.config import Config
 
+from ..._display.style import style, to_png
+from ...course._card import card_of
 from ...course._lessons import find_exercise
-from ...testing._checker.report import FAILED, NOT_ATTEMPTED, PASSED
+from ...testing._checker.picture import draw_maps
+from ...testing._checker.report import FAILED, NOT_ATTEMPTED, NOT_CHECKED, PASSED
 from ...testing._checker.shipping import unpack
 from ...testing._checker.spec import Exercise
-from ...testing._cost.verdict import assess
+from ...testing._cost.verdict import Answer, assess
 from .child import Job, log, prepare
 from .homework import Homework, import_file
-from .submissions import defines
+from .marks import Grade
+from .recognition import defines
 
 _DEFINITIONS = (ast.FunctionDef, ast.ClassDef, ast.Import, ast.ImportFrom)
 _ABSENT = object()
@@ -47,19 +53,38 @@ def _finder(name: str, homework: Homework | None) -> tuple[Callable[[], Exercise
     return partial(find_exercise, name), find_exercise(name).function
 
 
-def _verdict(find: Callable[[], Exercise], function: Any, seconds: float) -> tuple[str, str, str]:
-    """The status, the reason, and the mistake to count it under."""
+def _with_whole_report(grade: Grade, answer: Answer) -> Grade:
+    """Only a budget gets its card, since any other's would take seconds more to work out."""
+    report, picture = answer.report, b""
+    details = report._details(usual_gaps=True)
+    if answer.exercise.budget and answer.has_a_card:
+        details = [*details, ("Cost", card_of(answer).text)]
+    if report._finding and report._finding.maps:
+        with style():
+            picture = to_png(draw_maps(report._finding.maps))
+    return grade._replace(details=details, picture=base64.b64encode(picture).decode())
+
+
+def _grade(name: str, find: Callable[[], Exercise], function: Any, job: Job) -> None:
     try:
-        report = assess(find, function, seconds).report
+        answer = assess(find, function, job["seconds"])
     except (RuntimeError, TypeError) as error:
-        return FAILED, f"It could not be checked: {str(error).splitlines()[-1]}", "error"
+        reason = f"It could not be checked: {str(error).splitlines()[-1]}"
+        return log(job, "verdict", name, FAILED, reason, "error")
+    report, finding = answer.report, answer.report._finding
+    if report.passed and find().forbids_the_package and not report._own_kernel:
+        reason = "It only calls the package's finished kernel."
+        return log(job, "verdict", name, FAILED, reason, "used-the-package")
     if report.passed:
-        if find().forbids_the_package and not report._own_kernel:
-            return FAILED, "It only calls the package's finished kernel.", "used-the-package"
-        return PASSED, "", ""
-    if report.status == NOT_ATTEMPTED or report._finding is None:
-        return NOT_ATTEMPTED, "It is still blank.", ""
-    return FAILED, report._finding.sentence, report._finding.cause
+        grade = Grade(name, PASSED, "", "")
+    elif report.status == NOT_ATTEMPTED or finding is None:
+        grade = Grade(name, NOT_ATTEMPTED, "It is still blank.", "")
+    else:
+        grade = Grade(name, FAILED, finding.sentence, finding.cause, report.status == NOT_CHECKED)
+    log(job, "verdict", *grade)
+    if job["whole_reports"]:  # logged second, so that no mark depends on drawing a picture
+        with contextlib.suppress(Exception):
+            log(job, "verdict", *_with_whole_report(grade, answer))
 
 
 def run(job: Job) -> None:
@@ -80,11 +105,10 @@ def run(job: Job) -> None:
         homes = [number for number, cell in enumerate(job["cells"]) if defines(cell, function)]
         answer = shell.user_ns.get(function, _ABSENT)
         if answer is not _ABSENT and answer is not given.get(function, _ABSENT):
-            verdict = _verdict(find, answer, job["seconds"])
+            _grade(name, find, answer, job)
         elif homes:
             why = errors.get(homes[-1], "it is not defined at the top level")
-            verdict = FAILED, f"Its cell did not define it: {why}", "cell-error"
+            log(job, "verdict", name, FAILED, f"Its cell did not define it: {why}", "cell-error")
         else:
-            verdict = NOT_ATTEMPTED, "The notebook does not define it.", ""
-        log(job, "verdict", name, *verdict)
+            log(job, "verdict", name, NOT_ATTEMPTED, "The notebook does not define it.", "")
     log(job, "done")

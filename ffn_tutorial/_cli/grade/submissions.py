@@ -1,115 +1,176 @@
-"""Finding submitted notebooks, and reading their code. Stored outputs are never looked at."""
+"""Finding what was handed in, in folders and zips, and reading its code.
 
+Stored outputs are never looked at.
+"""
+
+import io
 import json
 import os
 import re
-from collections.abc import Sequence
-from pathlib import Path
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, field, replace
+from functools import partial
+from importlib.util import decode_source
+from pathlib import Path, PurePath
+from typing import Any
 
-from ...course._lessons import exercises_by_lesson
-from ...testing._checker.spec import Exercise
+from .archives import Allowance, Refused, is_folder, opened, parts_of, read_entry
+from .scripts import statements
 
 MOST_BYTES = 25 * 2**20
-_CLUTTER = (".ipynb_checkpoints", "__MACOSX", "Thumbs.db", "desktop.ini")
+MOST_CELLS = 5000
+_CLUTTER = (".ipynb_checkpoints", "__MACOSX", "__pycache__", "Thumbs.db", "desktop.ini")
 _NEVER_SUBMITTED = (".csv", ".whl", ".pyc")
-_ARCHIVES = (".zip", ".tar", ".gz", ".tgz", ".bz2", ".xz", ".7z", ".rar")
+_OTHER_ARCHIVES = (".tar", ".gz", ".tgz", ".bz2", ".xz", ".7z", ".rar")
 
 
-def _could_be_a_submission(file: Path, folder: Path) -> bool:
-    parts = file.relative_to(folder).parts
+@dataclass(frozen=True, eq=False)
+class Submission:
+    """A file, which may lie in a zip. It has code, or a problem, or is ignored."""
+
+    root: Path  # as named on the command line
+    parts: tuple[str, ...] = ()  # from there, through folders and zips
+    cells: dict[str, str] = field(default_factory=dict)  # by place, such as "Code cell 3"
+    problem: str = ""
+    ignored: bool = False
+    is_folder: bool = False  # an empty one, or one that cannot be entered
+
+    @property
+    def path(self) -> Path:
+        return self.root.joinpath(*self.parts)
+
+
+def is_zip(name: str) -> bool:
+    return name.lower().endswith(".zip")
+
+
+def _is_clutter(parts: Sequence[str]) -> bool:
     if any(part in _CLUTTER or part.startswith("._") for part in parts):
-        return False
-    if file.is_dir():  # only one that the search cannot enter
-        could_be = file.is_symlink() or not os.access(file, os.R_OK)
-    else:
-        could_be = file.suffix.lower() not in _NEVER_SUBMITTED
+        return True
+    suffix = PurePath(*parts).suffix.lower()
     hidden = any(part.startswith(".") for part in parts)
-    return could_be and (not hidden or file.suffix.lower() == ".ipynb")
+    return suffix in _NEVER_SUBMITTED or (hidden and suffix != ".ipynb")
 
 
-def find_submissions(paths: Sequence[Path], exercises: Path | None) -> list[Path]:
-    """Notebooks, and any other file that a student may have meant as one.
-
-    exercises: the instructor's file, which may lie among them.
-    """
-    found: dict[Path, Path] = {}
-    for path in paths:
-        if not path.exists():
-            raise ValueError(f"{path} does not exist")
-        for file in sorted(path.rglob("*")) if path.is_dir() else [path]:
-            if file == path or _could_be_a_submission(file, path):
-                found.setdefault(file.resolve(), file)
-    if exercises:
-        found.pop(exercises.resolve(), None)
-    if not found:
-        raise ValueError(f"there is no .ipynb file in {', '.join(map(str, paths))}")
-    return list(found.values())
-
-
-def _why_not_a_notebook(file: Path, detail: str) -> str:
-    suffix = file.suffix.lower()
-    if suffix == ".ipynb":
-        return f"it is corrupt, or not a notebook: {detail}"
-    what = "a script, not a notebook" if suffix == ".py" else "not a notebook"
-    return f"it is {what}. Ask for the .ipynb file (in Colab: File > Download > Download .ipynb)"
-
-
-def read_code(file: Path) -> list[str]:
-    """The text of each code cell. Raises ValueError, with the cause, if there is none to be had."""
+def _notebook_cells(content: bytes, suffix: str) -> dict[str, str]:
     try:
-        if file.is_dir():
-            raise ValueError("it is a linked or unreadable folder. Name it on the command line")
-        if file.suffix.lower() in _ARCHIVES:
-            raise ValueError("it is an archive. Unpack it, and grade the notebooks inside")
-        if not file.is_file():
-            raise ValueError("it is a broken link, or not an ordinary file")
-        if (size := file.stat().st_size) > MOST_BYTES:
-            raise ValueError(
-                f"it is too large: {size >> 20} MiB, and the limit is {MOST_BYTES >> 20}"
-            )
-        cells = json.loads(file.read_bytes())["cells"]  # json itself deals with a BOM or UTF-16
+        cells = json.loads(content)["cells"]  # json itself deals with a BOM or UTF-16
         code = ["".join(cell["source"]) for cell in cells if cell["cell_type"] == "code"]
-    except OSError as error:
-        raise ValueError(f"it cannot be read: {error.strerror}") from None
-    except (json.JSONDecodeError, UnicodeError, RecursionError) as error:
-        raise ValueError(_why_not_a_notebook(file, f"invalid JSON ({error})")) from None
+    except (ValueError, RecursionError) as error:
+        detail = f"invalid JSON ({error})"
     except (KeyError, TypeError):
-        raise ValueError(_why_not_a_notebook(file, "it has no list of cells")) from None
-    return [re.sub(r"\r\n?", "\n", text) for text in code]
+        detail = "it has no list of cells"
+    else:
+        return {f"Code cell {n}": re.sub(r"\r\n?", "\n", text) for n, text in enumerate(code, 1)}
+    if suffix == ".ipynb":
+        raise ValueError(f"it is corrupt, or not a notebook: {detail}")
+    raise ValueError(
+        "it is not a notebook. Ask for the .ipynb file (in Colab: File > Download > Download .ipynb)"
+    )
 
 
-def defines(cell: str, name: str) -> bool:
-    """Found in the text, so that a cell with a syntax error still shows what it was for."""
-    return re.search(rf"^\s*(def|class)\s+{name}\b|^{name}\s*=", cell, re.M) is not None
+def _script_cells(content: bytes) -> dict[str, str]:
+    try:
+        script = decode_source(content)
+    except (SyntaxError, UnicodeError, LookupError):
+        raise ValueError("it is not text in UTF-8. Ask for the .ipynb file") from None
+    return {f"The statement at line {line}": text for line, text in statements(script)}
 
 
-def _as_set(lesson: Sequence[Exercise], code: str) -> list[Exercise]:
-    """A notebook from before an exercise was replaced is marked on the one that it was given."""
+def _with_code(file: Submission, size: int, read: Callable[[], bytes]) -> Submission:
+    suffix = file.path.suffix.lower()
+    if suffix in _OTHER_ARCHIVES:
+        why = "it is an archive, and not a zip. Unpack it, and grade the notebooks inside"
+        return replace(file, problem=why)
+    if size > MOST_BYTES:
+        why = f"it is too large: {size >> 20} MiB, and the limit is {MOST_BYTES >> 20}"
+        return replace(file, problem=why)
+    content = read()
+    try:
+        cells = _script_cells(content) if suffix == ".py" else _notebook_cells(content, suffix)
+    except ValueError as error:
+        return replace(file, problem=str(error))
+    if len(cells) > MOST_CELLS:
+        why = f"it is too long: the limit is {MOST_CELLS:,} cells or statements"
+        return replace(file, problem=why)
+    return replace(file, cells=cells)
 
-    def mentions(exercise: Exercise) -> bool:
-        return defines(code, exercise.name) or f'check("{exercise.name}"' in code
 
-    return [
-        e.replaces if e.replaces and mentions(e.replaces) and not mentions(e) else e for e in lesson
-    ]
+def _entries(file: Submission, stream: Any, allowance: Allowance) -> Iterator[Submission]:
+    with opened(stream, allowance) as archive:
+        entries = sorted(((parts_of(e), e) for e in archive.infolist()), key=lambda pair: pair[0])
+        parents = {parts[:length] for parts, _ in entries for length in range(len(parts))}
+        for parts, entry in entries:
+            inside = replace(file, parts=file.parts + parts)
+            if is_folder(entry) or not parts:
+                if parts and parts not in parents:
+                    yield replace(inside, ignored=True, is_folder=True)
+            elif _is_clutter(parts):
+                yield replace(inside, ignored=True)
+            elif is_zip(parts[-1]):
+                yield from _in_zip(inside, io.BytesIO(read_entry(archive, entry)), allowance)
+            else:
+                yield _with_code(inside, entry.file_size, partial(read_entry, archive, entry))
 
 
-def recognise_exercises(cells: Sequence[str], assigned: Sequence[str]) -> list[str]:
-    """The exercises of the lesson that most of the notebook's functions belong to, then `assigned`.
+def _in_zip(file: Submission, stream: Any, outer: Allowance | None) -> list[Submission]:
+    allowance = Allowance(outer)
+    try:
+        found = list(_entries(file, stream, allowance))
+    except Refused as refusal:
+        if refusal.allowance is not allowance:
+            raise
+        return [replace(file, problem=str(refusal))]
+    if all(inside.ignored for inside in found):
+        return [replace(file, problem="it holds no notebook")]
+    return found
 
-    An assigned exercise takes the place of a lesson's of the same name.
+
+def _on_disk(file: Submission) -> list[Submission]:
+    path = file.path
+    try:
+        if file.parts and _is_clutter(file.parts):
+            return [replace(file, ignored=True)]
+        if path.is_dir():
+            if not path.is_symlink() and os.access(path, os.R_OK | os.X_OK):
+                return [replace(file, ignored=True, is_folder=True)]
+            why = "it is a linked or unreadable folder. Name it on the command line"
+            return [replace(file, problem=why, is_folder=True)]
+        if not path.is_file():
+            return [replace(file, problem="it is a broken link, or not an ordinary file")]
+        if not is_zip(path.name):
+            return [_with_code(file, path.stat().st_size, path.read_bytes)]
+        with path.open("rb", buffering=0) as stream:
+            return _in_zip(file, stream, None)
+    except OSError as error:
+        return [replace(file, problem=f"it cannot be read: {error.strerror}")]
+
+
+def _leaves(root: Path) -> list[Path]:
+    """Files, and the folders in which there is nothing to be found."""
+    if not root.is_dir():
+        return [root]
+    everything = sorted(root.rglob("*"))
+    parents = {path.parent for path in everything}
+    return [path for path in everything if path not in parents]
+
+
+def find_submissions(paths: Sequence[Path], is_ours: Callable[[Path], bool]) -> list[Submission]:
+    """Notebooks, scripts, and any other file that a student may have meant as one.
+
+    is_ours: whether a file is the instructor's own, since those may lie among them.
     """
-    code = "\n".join(cells)
-    lessons = [
-        [e for e in _as_set(lesson, code) if e.name not in assigned and e.function not in assigned]
-        for lesson in exercises_by_lesson().values()
-    ]
-
-    def defined(lesson: list[Exercise]) -> int:
-        return sum(defines(code, exercise.name) for exercise in lesson)
-
-    if defined(best := max(lessons, key=defined)):
-        return [*(exercise.name for exercise in best), *assigned]
-    if not assigned:
-        raise ValueError("it defines no exercise function of any lesson")
-    return list(assigned)
+    found: dict[str, list[Submission]] = {}
+    for root in paths:
+        if not root.exists():
+            raise ValueError(f"{root} does not exist")
+        for path in _leaves(root):
+            earlier = found.get(real := os.path.realpath(path), [])
+            if all(file.ignored for file in earlier) and not is_ours(path):
+                found[real] = _on_disk(Submission(root, path.relative_to(root).parts))
+    files = [file for group in found.values() for file in group]
+    if all(file.ignored for file in files):
+        raise ValueError(f"there is no .ipynb file in {', '.join(map(str, paths))}")
+    if len(files) == 1 and is_zip(files[0].path.name) and not files[0].parts:
+        raise ValueError(f"{files[0].path} was refused: {files[0].problem}.")
+    return files

@@ -20,7 +20,10 @@ from ...testing._checker.worker import SECONDS_TO_START
 from . import runner
 from .child import Job
 from .homework import Homework, save_homework
-from .submissions import read_code, recognise_exercises
+from .marks import Grade, Result
+from .pasted import find_pasted
+from .recognition import OtherLesson, recognise
+from .submissions import Submission
 
 _MOST_RUNS = 4
 _FORKS = multiprocessing.get_context("forkserver")
@@ -28,11 +31,17 @@ _FORKS.set_forkserver_preload([runner.__name__])
 _REAPING = threading.Lock()  # starting a process also collects the exit codes of finished ones
 
 
-class Grade(NamedTuple):
-    exercise: str
-    status: str
-    reason: str
-    mistake: str
+class Marking(NamedTuple):
+    """How the whole class is marked."""
+
+    seconds: int
+    lesson: str | None  # the one that was set
+    whole_reports: bool
+    homework: Homework | None = None
+
+    @property
+    def assigned(self) -> list[str]:
+        return list(self.homework.exercises) if self.homework else []
 
 
 def _events(log: Path) -> list[Any]:
@@ -92,20 +101,11 @@ def read_homework(file: Path, seconds: int, stop: threading.Event) -> Homework:
         return pickle.loads(result.read_bytes())
 
 
-def grade_file(
-    file: Path, homework: Homework | None, seconds: int, stop: threading.Event
+def _run_and_check(
+    file: Submission, exercises: list[str], marking: Marking, stop: threading.Event
 ) -> list[Grade]:
-    """A row for each cell that hung or crashed, each exercise of its lesson, and each of `homework`."""
-    assigned = list(homework.exercises) if homework else []
-    try:
-        cells = read_code(file)
-        exercises = recognise_exercises(cells, assigned)
-    except ValueError as error:
-        return [
-            Grade("", FAILED, f"The file was not graded: {error}.", "unreadable-file"),
-            *(Grade(name, NOT_ATTEMPTED, "The file was not graded.", "") for name in assigned),
-        ]
-
+    """A row for each cell that hung or crashed, and one for each exercise."""
+    places, cells = list(file.cells), list(file.cells.values())
     accidents: list[Grade] = []
     grades: dict[str, Grade] = {}
     unsafe: list[int] = []  # cells of which only the definitions are run, the next time
@@ -113,8 +113,8 @@ def grade_file(
         waiting = [name for name in exercises if name not in grades]
         if not waiting or stop.is_set():
             break
-        job = {"cells": cells, "unsafe": unsafe, "exercises": waiting, "seconds": seconds}
-        events, happened, mistake = _run(runner.run, job | {"homework": homework}, stop)
+        job = {"cells": cells, "unsafe": unsafe, "exercises": waiting}
+        events, happened, mistake = _run(runner.run, job | marking._asdict(), stop)
         grades |= {event[1]: Grade(*event[1:]) for event in events if event[0] == "verdict"}
         last: list[Any] = events[-1] if events else ["start"]
         kind, where = last[0], last[-1]
@@ -122,10 +122,27 @@ def grade_file(
             cells[where] = ""
         elif kind == "cell":
             unsafe.append(where)
-            accidents.append(Grade("", FAILED, f"Code cell {where + 1} {happened}", mistake))
+            accidents.append(Grade("", FAILED, f"{places[where]} {happened}", mistake))
         elif kind == "exercise":
             grades[where] = Grade(where, FAILED, f"Checking it {happened}", mistake)
     reason = "It was not reached: the notebook hung or crashed too often."
     return accidents + [
         grades.get(name, Grade(name, FAILED, reason, "crash")) for name in exercises
     ]
+
+
+def _not_graded(why: str, mistake: str, marking: Marking) -> Result:
+    rows = [Grade(name, NOT_ATTEMPTED, "The file was not graded.", "") for name in marking.assigned]
+    return Result([Grade("", FAILED, f"The file was not graded: {why}.", mistake), *rows])
+
+
+def grade_file(file: Submission, marking: Marking, stop: threading.Event) -> Result:
+    if file.problem:
+        return _not_graded(file.problem, "unreadable-file", marking)
+    try:
+        lesson, exercises = recognise(file.cells.values(), marking.assigned, marking.lesson)
+    except ValueError as error:
+        mistake = "other-lesson" if isinstance(error, OtherLesson) else "unreadable-file"
+        return _not_graded(str(error), mistake, marking)
+    grades = _run_and_check(file, exercises, marking, stop)
+    return Result(grades, lesson, find_pasted(file.cells.values(), exercises))
