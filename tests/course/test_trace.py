@@ -13,7 +13,8 @@ import ffn_tutorial as ft
 from ffn_tutorial._display.style import to_png
 from ffn_tutorial.course._drawing import trace as _trace
 from ffn_tutorial.course._drawing.trace_drawing import draw_step
-from ffn_tutorial.course._drawing.trace_model import Cell, LaunchView
+from ffn_tutorial.course._drawing.trace_model import LaunchView
+from ffn_tutorial.testing._checker.maps import Cell
 from ffn_tutorial.testing._checker.record import record
 from ffn_tutorial.testing._checker.worker import INTERPRETER
 

@@ -7,13 +7,14 @@ from matplotlib.figure import Figure
 
 from ..._display.pictures import show_picture
 from ...testing._checker.errors import NOT_WRITTEN
+from ...testing._checker.places import drawn_shape
 from ...testing._checker.record import record
 from ...testing._checker.report import Finding
 from ...testing._checker.shipping import require_function
 from ...testing._checker.trace import tensors_in
 from ...testing._checker.worker import INTERPRETER, SECONDS_TO_INTERPRET, WorkerLost
 from .trace_drawing import draw_step
-from .trace_model import LaunchView, drawn_shape
+from .trace_model import LaunchView
 
 _MOST_ROWS, _MOST_COLUMNS, _MOST_ELEMENTS = 256, 8192, 2**15
 

@@ -11,7 +11,7 @@ from . import gpu_faults
 from .attempt import Attempt
 from .authorship import not_the_kernels_work
 from .errors import explain_error
-from .evidence import describe_evidence, draw_maps, suspect_line
+from .evidence import describe_evidence, maps_of, suspect_line
 from .explain import explain_values, with_its_slip
 from .refusals import is_refusal
 from .report import Finding
@@ -102,7 +102,7 @@ def _with_evidence(attempt: Attempt, finding: Finding) -> Finding:
     if attempt.error is None and attempt.has_right_shapes:
         finding.evidence = f"{finding.evidence}\n{describe_evidence(attempt)}".strip()
         finding.line = finding.line or suspect_line(attempt)
-        finding.maps = draw_maps(attempt)
+        finding.maps = maps_of(attempt)
     return finding
 
 
@@ -221,14 +221,14 @@ def _overwritten_input(attempt: Attempt) -> Finding | None:
     if (name := attempt.changed_input) is None:
         return None
     stores = [a for a in attempt.accesses if a.kind != "load"]
-    line = next((a.line for a in stores if attempt.parameter_of(a.region) == name), None)
+    line = next((a.source for a in stores if attempt.parameter_of(a.region) == name), "")
     return Finding(
         "input-overwritten",
         f"The input `{name}` was overwritten, and its caller may still need it.",
         "Which pointer does each store go through, and which tensor is passed for it?"
         + " If it is meant to be, say so with mutates=."
         * (not attempt.exercise.must_be_own_kernel),
-        str(line or ""),
+        line,
     )
 
 
@@ -263,7 +263,7 @@ def _ignored_stride(attempt: Attempt) -> Finding | None:
         f"{'is' if len(names) == 1 else 'are'} contiguous.",
         "In a view, the next row or column is not where the shape suggests. What does .stride() "
         "say for this input, and for an output made with empty_like?",
-        str(next((a.line for a in loads if a.outside.any()), loads[0].line) if loads else ""),
+        next((a for a in loads if a.outside.any()), loads[0]).source if loads else "",
     )
 
 

@@ -3,13 +3,21 @@
 import numpy as np
 
 from .attempt import Attempt
-from .maps import Map
-from .trace import Access
+from .maps import Cell, Map
+from .places import drawn_shape, places_of
+from .races import Conflict
+from .trace import Access, Launch
+
+_MASKED = 4  # cells
+
+
+def _launch_of(attempt: Attempt, access: Access) -> Launch:
+    return next(x for x in attempt.launches if any(a is access for a in x.accesses))
 
 
 def program_of(attempt: Attempt, access: Access) -> str:
     """A program's id, without the last axes if its grid does not use them."""
-    grid = next(x.grid for x in attempt.launches if any(a is access for a in x.accesses))
+    grid = _launch_of(attempt, access).grid
     last = max((axis for axis, size in enumerate(grid) if size > 1), default=0)
     return str(access.program[: last + 1] if last else access.program[0])
 
@@ -31,9 +39,10 @@ def describe_evidence(attempt: Attempt) -> str:
         stray = attempt.strays[0]
         offsets, region = stray.offsets[stray.outside], stray.region
         turn = f", on turn {stray.turn + 1} of its loop," if stray.turn else ""
+        lanes, first_lane = ("lane", "") if offsets.size == 1 else ("lanes", "the first ")
         facts.append(
-            f"Program {program_of(attempt, stray)}{turn} has {offsets.size} unmasked lane(s) "
-            f"outside `{region.name}`, the first at offset {offsets[0]}. That tensor has shape "
+            f"Program {program_of(attempt, stray)}{turn} has {offsets.size} unmasked {lanes} "
+            f"outside `{region.name}`, {first_lane}at offset {offsets[0]}. That tensor has shape "
             f"{region.shape} and strides {region.strides}."
         )
     if attempt.collision is not None:
@@ -53,9 +62,11 @@ def describe_evidence(attempt: Attempt) -> str:
             facts.append(f"Got {got}, expected {expected}.")
         else:
             never = f" ({int(missing.sum())} never written)" if missing.any() else ""
+            count = int(wrong.sum())
+            are, first_value = ("is", "It") if count == 1 else ("are", "The first")
             facts.append(
-                f"{int(wrong.sum())} of {wrong.numel()} values{result} are wrong{never}. "
-                f"The first is at {list(place)}: got {got}, expected {expected}."
+                f"{count} of {wrong.numel()} value{'s' * (wrong.numel() > 1)}{result} {are} wrong"
+                f"{never}. {first_value} is at {list(place)}: got {got}, expected {expected}."
             )
     return "\n".join(facts)
 
@@ -63,25 +74,50 @@ def describe_evidence(attempt: Attempt) -> str:
 def suspect_line(attempt: Attempt) -> str:
     """The line of a faulty access. Wrong arithmetic has no one line that can be known."""
     if attempt.strays:
-        return str(attempt.strays[0].line or "")
-    return str(attempt.collision[1].line or "") if attempt.collision else ""
+        return attempt.strays[0].source
+    return attempt.collision.second.source if attempt.collision else ""
 
 
-def draw_maps(attempt: Attempt) -> list[Map]:
+def maps_of(attempt: Attempt) -> list[Map]:
     maps = []
     if attempt.strays:
-        stray = attempt.strays[0]
-        codes = np.where(stray.outside, 2, np.where(stray.active, 0, 1))
-        title = f"The lanes of that {stray.kind}, in program {program_of(attempt, stray)}"
-        maps.append(Map(title, codes, ("inside the tensor", "masked", "outside the tensor")))
+        maps.append(_map_of_a_stray(attempt, attempt.strays[0]))
     if attempt.collision is not None:
-        first, _, addresses = attempt.collision
-        twice = np.zeros(first.region.size + 1, dtype=int)
-        twice[first.region.locate(addresses)] = 2
-        codes = twice[:-1].reshape(first.region.shape)
-        legend = ("one writer at most", "", "written by several programs")
-        maps.append(Map(f"The elements of {first.region.name}", codes, legend))
+        maps.append(_map_of_a_collision(attempt.collision))
     if not attempt.values_are_right and attempt.wrong.ndim > 0:
-        codes = np.where(attempt.unwritten.numpy(), 1, 2 * attempt.wrong.numpy())
-        maps.append(Map("Your output", codes, ("right", "never written", "wrong")))
+        maps.append(_map_of_the_output(attempt))
     return maps
+
+
+def _map_of_a_stray(attempt: Attempt, stray: Access) -> Map:
+    (places,) = places_of([stray], _launch_of(attempt, stray).accesses)
+    used = stray.active.ravel()
+    # Masked lanes are no fault, and get only a little room beyond the others.
+    rows, cols = (
+        np.clip(at, min(at[used].min(), 0) - _MASKED, max(at[used].max(), size - 1) + _MASKED)
+        for at, size in zip(places[:2], drawn_shape(stray.region.shape), strict=True)
+    )
+    lanes = Map.blank(stray.region, [places._replace(rows=rows, cols=cols)])
+    lanes.name = f"That {stray.kind} of program {program_of(attempt, stray)}, on {lanes.name}"
+    lanes.add(stray, places)
+    return lanes
+
+
+def _map_of_a_collision(collision: Conflict) -> Map:
+    region = collision.first.region
+    elements = Map.blank(region)
+    elements.name = f"The stores that meet, on {region.name}"
+    index = region.locate(collision.addresses)
+    elements.cells.flat[index[index >= 0]] = Cell.WRITTEN_TWICE
+    return elements
+
+
+def _map_of_the_output(attempt: Attempt) -> Map:
+    shape = tuple(attempt.wrong.shape)
+    cells = np.full(shape, Cell.RIGHT, dtype=np.uint8)
+    cells[attempt.wrong.numpy()] = Cell.WRONG
+    cells[attempt.unwritten.numpy()] = Cell.UNWRITTEN
+    name = "Your output"
+    if len(attempt.outputs) > 1:
+        name += ": " + attempt.output_names[attempt.which].replace("`", "")
+    return Map(name, str(shape), shape, cells.reshape(drawn_shape(shape)))

@@ -18,6 +18,7 @@ import numpy as np
 from torch import Tensor
 
 from ..._hooks.overrides import without_overrides
+from .statements import statement_at
 
 if TYPE_CHECKING:
     from ..._hooks.watching import Operation
@@ -57,7 +58,7 @@ class Site(NamedTuple):
 class SourceLine(NamedTuple):
     function: str
     number: int  # within its file or notebook cell
-    text: str
+    text: str  # the whole statement that starts there
     in_package: bool = False
 
     def __str__(self) -> str:
@@ -65,14 +66,14 @@ class SourceLine(NamedTuple):
 
 
 def learners_line(frame: FrameType, number: int) -> SourceLine | None:
-    """That line of `frame`, unless it belongs to Triton, PyTorch or the checker."""
+    """The statement at that line of `frame`, unless it belongs to Triton, PyTorch or the checker."""
     module = frame.f_globals.get("__name__", "")
     library = module.partition(".")[0]
     if library in ("triton", "torch", "numpy", "contextlib", "inspect") or (
         library == "ffn_tutorial" and not module.startswith("ffn_tutorial.kernels")
     ):
         return None
-    text = linecache.getline(frame.f_code.co_filename, number).strip()
+    number, text = statement_at(linecache.getlines(frame.f_code.co_filename), number)
     return SourceLine(frame.f_code.co_name, number, text, library == "ffn_tutorial")
 
 
@@ -132,6 +133,12 @@ class Access:
     rounding: float  # the epsilon of their dtype, or 0 for integers
     acquires: bool
     releases: bool
+    callers: tuple[SourceLine, ...] = ()  # if `line` is in a helper, out to the kernel
+
+    @property
+    def source(self) -> str:
+        """Its statement, and under it each call that led there."""
+        return "\n".join([str(self.line or ""), *(f"called from {x}" for x in self.callers)])
 
     @property
     def addresses(self) -> np.ndarray:
@@ -261,7 +268,9 @@ class Tracer:
         self._count(program, active.size)
         line, site = current_line()
         in_helper = site is not None and site.function != launch.kernel
-        place = (program, _calls_from(launch.kernel) if in_helper else site)
+        calls = _calls_from(launch.kernel) if in_helper else ()
+        callers = tuple(caller for caller, _ in calls[1:])
+        place = (program, calls or site)
         turn = self._turns[place]
         self._turns[place] += 1
         first_tag = tags.flat[0]
@@ -278,7 +287,7 @@ class Tracer:
             allowed &= ~outside
             offsets = (addresses - region.address) // region.itemsize
             where = (tuple(program), turn, region, offsets, lanes, outside, line, site)
-            launch.accesses.append(Access(operation.kind, *where, *operation[1:]))
+            launch.accesses.append(Access(operation.kind, *where, *operation[1:], callers))
         return allowed
 
     def _count(self, program: tuple[int, ...], lanes: int) -> None:
@@ -316,13 +325,13 @@ def current_line() -> tuple[SourceLine | None, Site | None]:
     return None, None
 
 
-def _calls_from(kernel: str) -> tuple[tuple[str, int], ...]:
+def _calls_from(kernel: str) -> tuple[tuple[SourceLine, int], ...]:
     """Where each running function is, out to the kernel. A helper's load is one for each caller."""
     calls = []
     frame: FrameType | None = sys._getframe(1)
     while frame is not None:
-        if learners_line(frame, frame.f_lineno):
-            calls.append((frame.f_code.co_name, _site(frame.f_code, frame.f_lasti).instruction))
+        if line := learners_line(frame, frame.f_lineno):
+            calls.append((line, _site(frame.f_code, frame.f_lasti).instruction))
             if frame.f_code.co_name == kernel:
                 break
         frame = frame.f_back
