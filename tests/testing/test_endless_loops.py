@@ -50,7 +50,7 @@ def test_a_launchers_loop_is_named_and_not_the_kernel_that_it_calls(answer):
     rows = rows_for(answer("tl.load(x_ptr)", loop + "    kernel[(1,)](x, 1)"))
     assert ", in vector_add: " in rows["Your line"]
     assert rows["Evidence"] == "It was still in the loop on line 9: `while i < 5:`"
-    assert rows["Your code printed"] == "\n".join(["i is 0"] * 30) + " ..."
+    assert rows["Your code printed"] == "\n".join(["i is 0"] * 10) + " ..."
 
 
 def test_a_loop_that_ended_is_not_blamed(answer):
@@ -65,8 +65,16 @@ def test_code_that_never_lets_another_thread_run_is_still_stopped(answer):
 def test_a_cost_says_where_too(answer, monkeypatch):
     monkeypatch.setattr("ffn_tutorial.testing._cost.figures._SECONDS_TO_COMPILE", 1)
     x = torch.empty(4, device="meta")
-    with pytest.raises(RuntimeError, match="line 9, in vector_add: while 1: pass\nIt printed: hi"):
+    with pytest.raises(RuntimeError, match=r"line 9, .*: while 1: pass\n  Your code printed: hi"):
         ft.testing.cost(answer(in_launcher="print('hi')\nwhile 1: pass"), x, x)
+
+
+def test_so_does_a_trace(answer, monkeypatch, capsys):
+    monkeypatch.setattr("ffn_tutorial.course._drawing.trace.SECONDS_TO_INTERPRET", 1)
+    ft.course.pictures.trace(answer(in_launcher="print('hi')\nwhile 1: pass"), *torch.ones(2, 4))
+    assert (
+        "line 9, in vector_add: while 1: pass\n  Your code printed: hi" in capsys.readouterr().out
+    )
 
 
 def test_what_was_printed_is_cut_only_when_it_is_long():

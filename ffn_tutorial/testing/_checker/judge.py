@@ -108,7 +108,7 @@ def _failed(failure: Failure) -> Report:
     status = _STATUS.get(finding.cause, FAILED)
     if status == FAILED:
         describe_trial(finding, attempt.exercise, trial, attempt.args)
-        finding.printed = excerpt(attempt.printed)
+        finding.printed = excerpt(attempt.printed, is_endless=finding.cause == "timeout")
         finding.in_package = finding.line in _lines_of_the_package(attempt)
     report = Report(attempt.exercise.name, status, finding)
     if status == FAILED and attempt.sees_addresses and (unrepaired := repairs_left_out()):

@@ -46,7 +46,7 @@ def _frames_from(innermost: FrameType) -> list[FrameType]:
 def _describe(frames: list[FrameType], seconds: float) -> Finding:
     finding = overran(seconds)
     if isinstance(printed := sys.stdout, BoundedText):
-        finding.printed = excerpt(printed.getvalue())
+        finding.printed = excerpt(printed.getvalue(), is_endless=True)
     stack = [
         (line, _while_round(line, frame.f_code.co_filename))
         for frame in frames

@@ -14,7 +14,7 @@ import torch
 _MODULES = ("builtins", "math", "numpy", "torch", "torch.cuda", "torch.nn.functional", "triton")
 _LANGUAGE = ("triton.language", "triton.language.math")
 _MISSING = object()
-_MOST_CHARACTERS, _MOST_LINES = 1500, 30
+_MOST_CHARACTERS, _MOST_LINES_OF_A_LOOP = 1500, 10
 
 
 class BoundedText(io.StringIO):
@@ -27,9 +27,10 @@ class BoundedText(io.StringIO):
         return len(text)
 
 
-def excerpt(printed: str) -> str:
+def excerpt(printed: str, is_endless: bool = False) -> str:
     """As much of what was printed as a report shows."""
-    start = "".join(printed[:_MOST_CHARACTERS].splitlines(keepends=True)[:_MOST_LINES])
+    lines = printed[:_MOST_CHARACTERS].splitlines(keepends=True)
+    start = "".join(lines[:_MOST_LINES_OF_A_LOOP] if is_endless else lines)
     return start.rstrip() + " ..." * (len(start) < len(printed))
 
 

@@ -41,10 +41,12 @@ CANNOT_SEND, _BROKEN, _OVERRAN = "cannot-send", "broken", "overran"
 
 
 class WorkerLost(Exception):
-    """The code crashed its process or ran out of time. The message says which."""
+    """The code crashed its process or ran out of time. The message says which, and where."""
 
     def __init__(self, finding: Finding) -> None:
-        super().__init__(finding.sentence)
+        rows = {"Your line": finding.line, "Your code printed": finding.printed}
+        details = "".join(f"\n  {label}: {text}" for label, text in rows.items() if text)
+        super().__init__(finding.sentence + details)
         self.finding, self.cause = finding, finding.cause
 
 

@@ -91,9 +91,7 @@ def ask(worker: Worker, job: Callable[..., Any], *args: Any, seconds: float) -> 
     except CannotSend as error:
         return f"{error} ({error.__cause__})"
     except WorkerLost as lost:
-        found = lost.finding
-        rows = {"The line": found.line, "It printed": found.printed}
-        return "\n".join([str(lost), *(f"{name}: {text}" for name, text in rows.items() if text)])
+        return str(lost)
 
 
 def compile_for(target: str, call: Callable[..., Any], args: Any) -> list[Kernel] | str:
