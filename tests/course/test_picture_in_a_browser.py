@@ -55,6 +55,7 @@ def test_one_lane_too_many_can_be_seen(tmp_path, lab, page):
     kernel = {"kernelspec": {"name": "python3", "display_name": "Python 3"}}
     cells = [nbformat.v4.new_code_cell(source.strip()) for source in CELLS]
     nbformat.write(nbformat.v4.new_notebook(cells=cells, metadata=kernel), tmp_path / "add.ipynb")
+    page.set_viewport_size({"width": 1000, "height": 1000})  # the pictures are scaled down
     page.goto(lab("add.ipynb"))
     run_all_cells(page)
     report, trace = (page.locator(".jp-Cell-outputArea").nth(cell) for cell in (2, 3))
@@ -62,10 +63,10 @@ def test_one_lane_too_many_can_be_seen(tmp_path, lab, page):
 
     ((read, stray, masked),) = strips_of(report.locator("img:visible"))
     assert read.max() < stray.min() and stray.max() < np.median(masked)
-    assert 20 < np.ptp(stray) < np.ptp(read) / 2
+    assert 15 < np.ptp(stray) < np.ptp(read) / 2
 
     trace.locator(".widget-readout").first.wait_for()
     strips = strips_of(trace.locator("img:visible"))
     assert len(strips) == 4  # x and y, whole and close up
-    for (read, stray, _), least in zip(strips, (5, 5, 20, 20), strict=True):
+    for (read, stray, _), least in zip(strips, (4, 4, 15, 15), strict=True):
         assert read.max() < stray.min() and least <= np.ptp(stray) + 1 < 40

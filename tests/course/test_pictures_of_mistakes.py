@@ -100,14 +100,14 @@ def test_one_stray_among_thousands_has_a_least_size_and_a_close_up(how, argument
     picture, m = opening(view_of(add(how), *VECTORS), argument)
     assert marked(m, Cell.OUTSIDE) == {(0, col)}
     _, width, first, last = picture.extent(m.name, WRONG)
-    assert width >= 6 and (last < 0 if col < 0 else first > 2499)
+    assert width >= 8 and (last < 0 if col < 0 else first > 2499)
     _, width, first, last = picture.extent(f"{m.name}, close up", WRONG)
     assert width > 20 and round(first) == round(last) == col
 
 
 def test_a_far_stray_is_set_apart_and_labelled_with_its_place():
     picture, m = opening(view_of(add("far"), *VECTORS))
-    assert marked(m, Cell.OUTSIDE) == {(0, 2502)} and picture.extent("x_ptr", WRONG)[1] >= 6
+    assert marked(m, Cell.OUTSIDE) == {(0, 2502)} and picture.extent("x_ptr", WRONG)[1] >= 8
     for name in ("x_ptr", "x_ptr, close up"):
         label = picture.axes[name].get_xticklabels()[-1]
         assert label.get_text() == "≥1000000"
@@ -122,14 +122,14 @@ def test_a_forgotten_k_mask_overhangs_both_matrices():
     assert marked(a, Cell.OUTSIDE) == box([99], range(80, 96))
     assert marked(b, Cell.OUTSIDE) == box(range(80, 96), range(64))
     picture = Picture(draw_step, view, 3, 2)
-    assert min(picture.extent("a_ptr", WRONG)[:2]) >= 6
+    assert min(picture.extent("a_ptr", WRONG)[:2]) >= 8
     assert "a_ptr: 576 read, 896 masked, 560 PAST THE EDGE, 16 OUT OF BOUNDS" in picture.texts()
 
 
 def test_a_stray_row_is_no_hairline():
     picture, c = opening(view_of(multiply("one row long"), *MATRICES), 2)
     assert marked(c, Cell.OUTSIDE) == box([100], range(64))
-    assert picture.extent("c_ptr", WRONG)[0] >= 6
+    assert picture.extent("c_ptr", WRONG)[0] >= 8
 
 
 def test_a_dimension_has_one_scale_and_a_right_kernel_no_close_up():
@@ -165,7 +165,7 @@ def test_strays_from_a_stack_of_matrices():
 
     picture, x = opening(view_of(copy_heads, torch.randn(2, 3, 20, 16)[:, :, :10]))
     assert not marked(x, Cell.OUTSIDE) and set(x.gaps) == box([9.5], range(16))
-    assert picture.extent("x_ptr, close up", WRONG)[0] >= 6
+    assert picture.extent("x_ptr, close up", WRONG)[0] >= 8
 
 
 @pytest.mark.parametrize(
@@ -178,7 +178,7 @@ def test_one_bad_value_among_thousands(how, cell, col):
     assert "1 of 5000 values is wrong" in found.evidence
     picture = Picture(draw_maps, found.maps)
     _, width, first, last = picture.extent("Your output", YELLOW)
-    assert 5 <= width <= 10 and first - 15 <= col <= last + 15
+    assert 7 <= width <= 11 and first - 15 <= col <= last + 15
     assert marked(m.close_up(m.focus()), cell) == {(0, col)}
     assert min(picture.cell_size("Your output, close up")) > 20
 

@@ -10,7 +10,7 @@ from ..._display.style import WIDTH
 from .maps import Map
 from .places import drawn_shape
 
-LEAST = 0.08  # a fault is never drawn smaller, and smaller cells get a close-up
+LEAST = 0.1  # a fault is never drawn smaller, and smaller cells get a close-up
 LETTER, TITLE_LINE = 0.07, 0.15
 _ROW, _THINNEST = 0.32, 0.6
 _LARGEST_CELL, _CLOSE_UP_CELL = 0.3, 0.18

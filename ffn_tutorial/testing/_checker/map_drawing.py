@@ -8,7 +8,6 @@ from matplotlib.axes import Axes
 from matplotlib.patches import PathPatch, Rectangle
 from matplotlib.path import Path
 from matplotlib.ticker import MaxNLocator
-from numpy.lib.stride_tricks import sliding_window_view
 
 from ..._display.style import GREY, INK, MASKED, ORANGE, PURPLE, READ, WRITTEN, WRONG, YELLOW
 from .arrangement import LEAST, LETTER, Scale, row_label
@@ -64,13 +63,16 @@ def _thin(chosen: np.ndarray, least: np.ndarray) -> np.ndarray:
     sides = [math.ceil(side) for side in least]
     if not chosen.any() or any(np.greater(sides, chosen.shape)):
         return chosen
-    thick = chosen
-    for axis, side in enumerate(sides):
-        thick = sliding_window_view(thick, side, axis).all(-1)
-    thick = np.pad(thick, [(side - 1, side - 1) for side in sides])
-    for axis, side in enumerate(sides):
-        thick = sliding_window_view(thick, side, axis).any(-1)
-    return chosen & ~thick
+    whole_boxes = _count_in_boxes(chosen, *sides) == math.prod(sides)
+    padded = np.pad(whole_boxes, [(side - 1, side - 1) for side in sides])
+    return chosen & (_count_in_boxes(padded, *sides) == 0)
+
+
+def _count_in_boxes(chosen: np.ndarray, height: int, width: int) -> np.ndarray:
+    """How many cells are chosen in each box of that size."""
+    sums = np.pad(chosen, (1, 0)).cumsum(0).cumsum(1)
+    strips = sums[height:] - sums[:-height]
+    return strips[:, width:] - strips[:, :-width]
 
 
 def _enlarged(boxes: np.ndarray, least: np.ndarray, shape: tuple[int, int]) -> np.ndarray:
@@ -105,11 +107,12 @@ def _paint(axes: Axes, m: Map, scale: Scale) -> np.ndarray:
 
     for cell in map(Cell, np.unique(cells[cells > 0])):
         boxes, is_fault = _runs(cells == cell, m.origin), cell >= Cell.WRAPPED
+        _fill(axes, boxes, zorder=1.2 if is_fault else 1, **look(cell))
         if is_fault:
             thin = _runs(_thin(cells == cell, least) & ~inside, m.origin)
-            boxes = np.concatenate([boxes, _enlarged(thin, least, shape)])
-        _fill(axes, boxes, zorder=1.2 if is_fault else 1, **look(cell))
-        painted.append(boxes)
+            painted.append(_enlarged(thin, least, shape))
+            plain = look(cell) | {"hatch": ""}  # a hatch would hide the colour of so small a mark
+            _fill(axes, painted[-1], zorder=1.3, **plain)
     corners = np.concatenate(painted).reshape(-1, 2)
     return np.stack([corners.min(0), corners.max(0)])
 

@@ -17,7 +17,8 @@ def statement_at(lines: Sequence[str], number: int) -> tuple[int, str]:
 @functools.lru_cache(maxsize=64)
 def _long_statements(lines: tuple[str, ...]) -> dict[int, tuple[int, str]]:
     """For each line of a statement that has several."""
-    found, code, first = {}, list(lines), 0
+    found: dict[int, tuple[int, str]] = {}
+    code, first = list(lines), 0
     with contextlib.suppress(tokenize.TokenError, SyntaxError):  # the file has since been edited
         for token in tokenize.generate_tokens(iter(lines).__next__):
             row, column = token.start
