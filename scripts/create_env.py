@@ -87,7 +87,8 @@ def main(folder: Path, extra: str) -> None:
     pip = [python, "-m", "pip", "install", "--disable-pip-version-check"]
     has_torch = any(folder.glob("lib/python*/site-packages/torch"))
     torch = [] if has_torch else choose_torch(pip)
-    say("Installing Triton, JupyterLab and the course. This takes a few minutes, once")
+    tool = "Sphinx" if extra == "book" else "JupyterLab"
+    say(f"Installing Triton, {tool} and the course. This takes a few minutes, once")
     if subprocess.run([*pip, "--quiet", "--editable", f".[{extra}]", *torch]).returncode != 0:
         sys.exit("pip failed, for the reason above. Run make again once that is fixed.")
 
