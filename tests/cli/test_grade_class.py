@@ -141,6 +141,13 @@ def test_several_lessons_add_up_and_an_unread_file_is_out_of_the_usual_one(tmp_p
     assert rows[-1]["notes"] == "No notebook was handed in."
 
 
+def test_a_broken_statement_is_named_when_an_answer_misses_it(tmp_path):
+    (tmp_path / "a.py").write_text(f"import\xa0torch\n{IMPORTS.replace('torch, ', '')}{RIGHT}")
+    assert main(["grade", str(tmp_path), "-o", str(tmp_path / "grades.csv")]) == 0
+    reason = read_gradebook(tmp_path / "grades.csv")[1]["reason"]
+    assert "The statement at line 1 is not Python" in reason and "U+00A0" in reason
+
+
 def test_page_names_are_safe_and_distinct():
     names = ["../..", "", "Jo", "jo", "Jo", "a/b\\c:\n", "é" * 300, "\udcff"]
     pages = page_names([Student(name, "") for name in names])

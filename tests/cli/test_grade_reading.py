@@ -239,6 +239,13 @@ def test_an_accident_in_a_script_costs_no_other_statement(accident):
     assert sum("def kept" in text for text in found) == 1
 
 
+@pytest.mark.parametrize("piece", ['\\"', "\\'", '\\"""\n', "(", "\n"])
+def test_a_long_broken_script_is_read_quickly(piece):
+    began = time.process_time()
+    found = list(statements(f'x = "{piece * 50_000}\ndef kept(): ...'))
+    assert found[-1][1] == "def kept(): ...\n" and time.process_time() - began < 2
+
+
 def test_a_timed_cell_that_colab_commented_out_is_brought_back():
     script = "# Commented out IPython magic\n# %%time\n# def f():\n# \n#     return 1\n\n# g = 1\n"
     assert list(statements(script))[-1] == (3, "def f():\n\n    return 1\n\n# g = 1\n\n")
@@ -247,6 +254,11 @@ def test_a_timed_cell_that_colab_commented_out_is_brought_back():
 def test_a_script_that_is_not_text_or_is_endless(find):
     binary, long = find({"a.py": "x = 1".encode("utf-16"), "b.py": b"x = 1\n" * 5001})
     assert "not text in UTF-8" in binary.problem and "5,000" in long.problem
+
+
+def test_a_cell_of_an_unknown_type_is_not_skipped(find):
+    (file,) = find({"a.ipynb": WORK.replace(b'"code"', b'"Code"')})
+    assert "unknown type 'Code'" in file.problem
 
 
 def test_no_lesson_passes_for_another():

@@ -54,7 +54,7 @@ def _best_of_each_lesson(results: Mapping[Submission, Result]) -> dict[Submissio
             by_lesson[result.lesson].append(file)
 
     def merit(file: Submission) -> tuple[int, bool]:
-        return results[file].points, file.path.suffix.lower() != ".py"
+        return results[file].points, not file.is_script
 
     best = [max(by_lesson[lesson], key=merit) for lesson in sorted(by_lesson)]
     return {file: results[file] for file in best}

@@ -65,7 +65,8 @@ def _with_whole_report(grade: Grade, answer: Answer) -> Grade:
     return grade._replace(details=details, picture=base64.b64encode(picture).decode())
 
 
-def _grade(name: str, find: Callable[[], Exercise], function: Any, job: Job) -> None:
+def _grade(name: str, find: Callable[[], Exercise], function: Any, job: Job, clue: str) -> None:
+    """clue: why a name might be undefined."""
     try:
         answer = assess(find, function, job["seconds"])
     except (RuntimeError, TypeError) as error:
@@ -80,7 +81,8 @@ def _grade(name: str, find: Callable[[], Exercise], function: Any, job: Job) -> 
     elif report.status == NOT_ATTEMPTED or finding is None:
         grade = Grade(name, NOT_ATTEMPTED, "It is still blank.", "")
     else:
-        grade = Grade(name, FAILED, finding.sentence, finding.cause, report.status == NOT_CHECKED)
+        reason = finding.sentence + clue * (finding.cause == "undefined-name")
+        grade = Grade(name, FAILED, reason, finding.cause, report.status == NOT_CHECKED)
     log(job, "verdict", *grade)
     if job["whole_reports"]:  # logged second, so that no mark depends on drawing a picture
         with contextlib.suppress(Exception):
@@ -93,11 +95,14 @@ def run(job: Job) -> None:
     # `from homework import *` may bring in something of an exercise's name, which is no answer.
     given = dict(vars(import_file(homework.file))) if homework else {}
 
+    clue = ""
     for number, cell in enumerate(job["cells"]):
         log(job, "cell", number)
         result = shell.run_cell(_definitions_only(shell, cell) if number in job["unsafe"] else cell)
         if error := result.error_before_exec or result.error_in_exec:
             errors[number] = f"{type(error).__name__}: {error}"
+        if isinstance(error, SyntaxError) and job["script_places"]:
+            clue += f" {job['script_places'][number]} is not Python: {error.msg}."
 
     for name in job["exercises"]:
         log(job, "exercise", name)
@@ -105,7 +110,7 @@ def run(job: Job) -> None:
         homes = [number for number, cell in enumerate(job["cells"]) if defines(cell, function)]
         answer = shell.user_ns.get(function, _ABSENT)
         if answer is not _ABSENT and answer is not given.get(function, _ABSENT):
-            _grade(name, find, answer, job)
+            _grade(name, find, answer, job, clue)
         elif homes:
             why = errors.get(homes[-1], "it is not defined at the top level")
             log(job, "verdict", name, FAILED, f"Its cell did not define it: {why}", "cell-error")

@@ -14,10 +14,10 @@ _TOKEN = re.compile(
     # Quotes that start a line and run straight into words open Colab's markdown, and close nothing.
       """(?:[^"\\]|\\.|"(?!""))*+(?:(?<!\n)"""|"""(?![\w\#*$<]))
     | \'\'\'(?:[^'\\]|\\.|'(?!''))*+\'\'\'
-    | "(?:[^"\\\n]|\\.)*+"
-    | '(?:[^'\\\n]|\\.)*+'
+    | "(?:[^"\\\n]|\\.)*+"?
+    | '(?:[^'\\\n]|\\.)*+'?
     | (?:\#|^[!%])[^\n]*
-    | \\\n
+    | \\.
     | (?P<opens>[(\[{])
     | (?P<closes>[)\]}])
     | (?P<margin>\n)(?=[^\s\#)\]}])(?!(?:else|elif|except|finally)\b)

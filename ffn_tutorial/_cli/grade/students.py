@@ -18,7 +18,7 @@ _HANDED_IN = rf"(?:(?!{'|'.join(_STEMS)})\d+_.+|(?:text|link)\.html)"
 _MOODLE = re.compile(r"(?P<name>.+?)(?:_(?P<id>\d+))?_assignsubmission_[a-z]+(?:_.*)?")
 _CANVAS = [
     re.compile(rf"(?P<late>LATE_)?(?P<name>anon_(?P<id>[A-Za-z0-9]{{5}}))_{_HANDED_IN}"),
-    re.compile(r"(?P<name>.+?)_?(?P<id>\d+)_question_\d+_\d+_.+"),  # an upload to a quiz
+    re.compile(r"(?P<name>.+?)_?(?<!\d)(?P<id>\d+)_question_\d+_\d+_.+"),  # an upload to a quiz
     re.compile(rf"(?P<name>.+?)_(?P<late>LATE_|late_)?(?P<id>\d+)_{_HANDED_IN}"),
 ]
 

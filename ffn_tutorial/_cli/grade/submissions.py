@@ -19,6 +19,7 @@ from .scripts import statements
 
 MOST_BYTES = 25 * 2**20
 MOST_CELLS = 5000
+_CELL_TYPES = ("code", "markdown", "raw")
 _CLUTTER = (".ipynb_checkpoints", "__MACOSX", "__pycache__", "Thumbs.db", "desktop.ini")
 _NEVER_SUBMITTED = (".csv", ".whl", ".pyc")
 _OTHER_ARCHIVES = (".tar", ".gz", ".tgz", ".bz2", ".xz", ".7z", ".rar")
@@ -39,6 +40,10 @@ class Submission:
     def path(self) -> Path:
         return self.root.joinpath(*self.parts)
 
+    @property
+    def is_script(self) -> bool:
+        return self.path.suffix.lower() == ".py"
+
 
 def is_zip(name: str) -> bool:
     return name.lower().endswith(".zip")
@@ -56,12 +61,15 @@ def _notebook_cells(content: bytes, suffix: str) -> dict[str, str]:
     try:
         cells = json.loads(content)["cells"]  # json itself deals with a BOM or UTF-16
         code = ["".join(cell["source"]) for cell in cells if cell["cell_type"] == "code"]
+        strange = [cell["cell_type"] for cell in cells if cell["cell_type"] not in _CELL_TYPES]
     except (ValueError, RecursionError) as error:
         detail = f"invalid JSON ({error})"
     except (KeyError, TypeError):
-        detail = "it has no list of cells"
+        detail = "it has no list of cells, each with a cell_type and a source"
     else:
-        return {f"Code cell {n}": re.sub(r"\r\n?", "\n", text) for n, text in enumerate(code, 1)}
+        if not strange:
+            return {f"Code cell {n}": re.sub(r"\r\n?", "\n", x) for n, x in enumerate(code, 1)}
+        detail = f"a cell has the unknown type {strange[0]!r:.50}"
     if suffix == ".ipynb":
         raise ValueError(f"it is corrupt, or not a notebook: {detail}")
     raise ValueError(
@@ -87,7 +95,7 @@ def _with_code(file: Submission, size: int, read: Callable[[], bytes]) -> Submis
         return replace(file, problem=why)
     content = read()
     try:
-        cells = _script_cells(content) if suffix == ".py" else _notebook_cells(content, suffix)
+        cells = _script_cells(content) if file.is_script else _notebook_cells(content, suffix)
     except ValueError as error:
         return replace(file, problem=str(error))
     if len(cells) > MOST_CELLS:

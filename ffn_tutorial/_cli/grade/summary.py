@@ -3,6 +3,7 @@
 import collections
 from collections.abc import Iterator, Mapping
 
+from ..._display.markup import without_backticks
 from ...testing._checker.report import FAILED, NOT_ATTEMPTED, PASSED
 from .marks import Result
 from .sheets import printable
@@ -23,11 +24,12 @@ def _by_file(results: Mapping[Submission, Result]) -> Iterator[str]:
 def _common_mistakes(results: Mapping[Submission, Result]) -> Iterator[str]:
     failures = [g for result in results.values() for g in result.grades if g.status == FAILED]
     mistakes = collections.Counter((grade.exercise, grade.mistake) for grade in failures)
-    examples = {(grade.exercise, grade.mistake): grade.reason[:200] for grade in reversed(failures)}
+    examples = {(grade.exercise, grade.mistake): grade.reason for grade in reversed(failures)}
     if mistakes:
         yield from ("", "Most common mistakes")
     for (exercise, mistake), count in mistakes.most_common(10):
-        yield f"{count:>6}  {exercise or '(whole file)'}, {mistake}: {examples[exercise, mistake]}"
+        example = without_backticks(examples[exercise, mistake])[:200]
+        yield f"{count:>6}  {exercise or '(whole file)'}, {mistake}: {example}"
 
 
 def _not_graded(results: Mapping[Submission, Result]) -> Iterator[str]:

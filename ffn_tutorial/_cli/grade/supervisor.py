@@ -113,8 +113,9 @@ def _run_and_check(
         waiting = [name for name in exercises if name not in grades]
         if not waiting or stop.is_set():
             break
-        job = {"cells": cells, "unsafe": unsafe, "exercises": waiting}
-        events, happened, mistake = _run(runner.run, job | marking._asdict(), stop)
+        job: Job = {"cells": cells, "unsafe": unsafe, "exercises": waiting}
+        job |= {"script_places": places * file.is_script, **marking._asdict()}
+        events, happened, mistake = _run(runner.run, job, stop)
         grades |= {event[1]: Grade(*event[1:]) for event in events if event[0] == "verdict"}
         last: list[Any] = events[-1] if events else ["start"]
         kind, where = last[0], last[-1]
