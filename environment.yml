@@ -22,4 +22,5 @@ dependencies:
   - pytest >=8.4
   - pytest-xdist >=3.6
   - hypothesis >=6.100
+  - hatchling >=1.27
   - pip

@@ -97,6 +97,19 @@ def render(source: Path, kind: str, repository: str = "") -> Notebook:
     return notebook
 
 
+def _lasting(outputs: Sequence[Any]) -> list[Any]:
+    """With no widget or spent sign of work, and with neighbouring prints as one."""
+    lasting: list[Any] = []
+    for output in outputs:
+        if "data" in output and (not output.data or WIDGET_VIEW in output.data):
+            continue
+        if lasting and "text" in output and lasting[-1].get("name") == output.name:
+            lasting[-1].text += output.text
+        else:
+            lasting.append(output)
+    return lasting
+
+
 def execute(notebook: Notebook, folder: Path) -> Notebook:
     """Run every cell in this Python, and keep only what reads well with no kernel attached."""
     from jupyter_client.kernelspec import KernelSpecManager
@@ -110,7 +123,7 @@ def execute(notebook: Notebook, folder: Path) -> Notebook:
     metadata = notebook.metadata.copy()
     client = NotebookClient(
         notebook, kernels, timeout=900, startup_timeout=300, record_timing=False,
-        store_widget_state=False, coalesce_streams=True,
+        store_widget_state=False,
     )  # fmt: skip
     # Not client.execute(), which takes over Ctrl-C and reports it as a dead kernel.
     with client.setup_kernel(cwd=str(folder), cleanup_kc=True):
@@ -125,7 +138,7 @@ def execute(notebook: Notebook, folder: Path) -> Notebook:
     notebook.metadata = metadata | {"language_info": {"name": "python"}}
     for cell in notebook.cells:
         if "outputs" in cell:
-            cell.outputs = [out for out in cell.outputs if WIDGET_VIEW not in out.get("data", {})]
+            cell.outputs = _lasting(cell.outputs)
     return nbformat.from_dict(notebook)
 
 

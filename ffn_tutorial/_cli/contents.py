@@ -47,7 +47,7 @@ def contents_page(root: Path, lab: str) -> str:
     def row(lesson: Standing) -> str:
         done = lesson.passed / max(len(lesson.verdicts), 1)
         bar = f'<div class="bar" style="--done: {done:.0%}"></div>'
-        count = lesson.count + " ✓" * bool(lesson.file and not lesson.left)
+        count = lesson.score + " ✓" * bool(lesson.file and not lesson.left)
         return f"<tr><td>{link(lesson)}<td>{bar if lesson.file else ''}<td>{count}"
 
     body = [f"<p>{escape(sentence)}</p>" for sentence in (found.total, *found.problems)]

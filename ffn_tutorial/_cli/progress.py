@@ -36,7 +36,7 @@ class Standing(NamedTuple):
         return f"{self.number} {LESSONS[self.number].title}"
 
     @property
-    def count(self) -> str:
+    def score(self) -> str:
         return f"{self.passed} of {len(self.verdicts)}" if self.file else "no notebook"
 
 
@@ -62,7 +62,8 @@ def _read_checks(file: Path) -> tuple[str, dict[str, str]]:
     """The code of the cells that check an answer, and each exercise's last verdict in them."""
     if file.stat().st_size > MOST_BYTES:
         raise ValueError(f"it is over {MOST_BYTES >> 20} MiB")
-    code, verdicts = "", {}
+    code = ""
+    verdicts: dict[str, str] = {}
     for cell in json.loads(file.read_bytes())["cells"]:
         source = "".join(cell["source"])
         is_check = cell["cell_type"] == "code" and "check(" in source
@@ -124,7 +125,7 @@ def progress(folder: Path | None) -> bool:
         print(part)
         for lesson in (found.lessons[each.number] for each in lessons):
             state = "" if not lesson.tried else f"next: {lesson.left[0]}" if lesson.left else "done"
-            print(f"  {lesson.title:<35}{lesson.count:>11}  {state}".rstrip())
+            print(f"  {lesson.title:<35}{lesson.score:>11}  {state}".rstrip())
     print("", *found.problems, found.total, sep="\n")
     if ahead := found.next:
         print(f"Go on with {ahead.title}, at {ahead.left[0]}: {ahead.file}")

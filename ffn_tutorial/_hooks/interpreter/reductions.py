@@ -73,7 +73,7 @@ def _check_axis(operation: Any, shape: Sequence[int], axis: Any) -> None:
     if not isinstance(axis, int):
         raise TypeError(f"axis must be one constant integer, got a {type(axis).__name__}")
     if not -len(shape) <= axis < len(shape):
-        raise ValueError(f"invalid axis {axis} for a block of {len(shape)} dimension(s)")
+        raise ValueError(f"invalid axis {axis} for a {len(shape)}-D block")
 
 
 def _is_narrow(block: Any) -> bool:

@@ -8,6 +8,8 @@
   and `trace` every launch and address. An `attempt` compares that with `expected` and `tolerance`.
 - What went wrong: `shrinking` finds a small input that fails too, and `diagnose` names the cause, with
   `errors`, `races`, `authorship` and `explain`.
+- The picture: `evidence` makes `maps`, with each lane where `places` puts it. `picture` draws them,
+  with `arrangement` and `map_drawing`.
 - What a pass leaves open: `coverage`.
 
 The same trials then run on the GPU or, with none, `front_end` asks whether they would compile. The

@@ -10,6 +10,7 @@ from ..._hooks.guard import ApiMoved
 from .kernel_errors import IN_A_KERNEL
 from .known_errors import ANYWHERE, IN_THE_LAUNCHER
 from .report import Finding
+from .statements import statement_at
 from .trace import SourceLine, TooManyAccesses, learners_line
 
 NOT_WRITTEN, INTERPRETER_LIMIT = "not-attempted", "interpreter-limit"
@@ -39,7 +40,7 @@ def _line_that_did_not_compile(chain: list[BaseException]) -> str:
             source, number = place
             if line and hasattr(tl, source.removeprefix("def ").partition("(")[0]):
                 break  # from here on it is Triton's own code, such as tl.zeros
-            line = source.splitlines()[number - 1].strip()
+            line = statement_at(source.splitlines(keepends=True), number)[1]
     return line
 
 

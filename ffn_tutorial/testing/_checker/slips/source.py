@@ -8,6 +8,7 @@ from collections.abc import Iterator, Mapping
 from typing import Any
 
 from ...._hooks.editing import Function, rebuilt
+from ..statements import statement_at
 from ..trace import SourceLine
 
 
@@ -44,8 +45,8 @@ class Source:
         return next(outer for outer in self.around(node) if isinstance(outer, ast.stmt))
 
     def line_of(self, node: ast.AST) -> SourceLine:
-        index = getattr(self._as_written[node], "lineno", 1) - 1
-        return SourceLine(self.tree.name, self._first_line + index, self._lines[index].strip())
+        number, text = statement_at(self._lines, getattr(self._as_written[node], "lineno", 1))
+        return SourceLine(self.tree.name, self._first_line + number - 1, text)
 
     def rebuild(self, text: str) -> Function:
         return rebuilt(self.function, text)
