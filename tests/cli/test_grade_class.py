@@ -4,7 +4,10 @@ import contextlib
 import csv
 import html
 import inspect
+import os
 import re
+import subprocess
+import sys
 
 import pytest
 from handed_in import notebook, read_gradebook, zipped, zipped_with_raw_names
@@ -141,9 +144,19 @@ def test_several_lessons_add_up_and_an_unread_file_is_out_of_the_usual_one(tmp_p
     assert rows[-1]["notes"] == "No notebook was handed in."
 
 
-def test_a_broken_statement_is_named_when_an_answer_misses_it(tmp_path):
+def test_a_broken_statement_is_named_in_any_locale(tmp_path):
     (tmp_path / "a.py").write_text(f"import\xa0torch\n{IMPORTS.replace('torch, ', '')}{RIGHT}")
-    assert main(["grade", str(tmp_path), "-o", str(tmp_path / "grades.csv")]) == 0
+    command = [
+        sys.executable,
+        "-m",
+        "ffn_tutorial",
+        "grade",
+        tmp_path,
+        "-o",
+        tmp_path / "grades.csv",
+    ]
+    ascii_only = {"LC_ALL": "C", "PYTHONUTF8": "0", "PYTHONCOERCECLOCALE": "0"}
+    subprocess.run(command, env=os.environ | ascii_only, check=True)
     reason = read_gradebook(tmp_path / "grades.csv")[1]["reason"]
     assert "The statement at line 1 is not Python" in reason and "U+00A0" in reason
 

@@ -27,6 +27,8 @@ def _move_in(folder: str) -> None:
     nowhere = os.open(os.devnull, os.O_RDWR)
     for descriptor in range(3):
         os.dup2(nowhere, descriptor)
+    # Whatever the locale, no character that is printed may raise an error.
+    sys.stdout = os.fdopen(nowhere, "w", encoding="utf-8", errors="replace")
 
 
 def _skip_checks_and_displays() -> None:

@@ -113,6 +113,7 @@ def run(job: Job) -> None:
             _grade(name, find, answer, job, clue)
         elif homes:
             why = errors.get(homes[-1], "it is not defined at the top level")
+            why += f".{clue}" if clue and why.startswith("NameError") else ""
             log(job, "verdict", name, FAILED, f"Its cell did not define it: {why}", "cell-error")
         else:
             log(job, "verdict", name, NOT_ATTEMPTED, "The notebook does not define it.", "")
