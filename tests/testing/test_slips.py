@@ -108,6 +108,12 @@ def test_a_slip_is_named_with_its_line(verdict, old, new, cause, line):
     assert line in report._finding.line
 
 
+@pytest.mark.parametrize("mask", ["(rows[:, None] < M)", "insides"], ids=["a slip", "an error"])
+def test_a_statement_of_several_lines_is_quoted_whole(verdict, mask):
+    line = verdict(("mask=inside,", f"mask={mask},"))._finding.line
+    assert "x = tl.load(x_ptr + rows[:, None] * stride" in line and f"mask={mask}, other" in line
+
+
 def test_the_kernel_is_right_before_and_after_a_search(verdict):
     assert verdict().passed
     assert not verdict(("tl.rsqrt", "tl.sqrt")).passed
