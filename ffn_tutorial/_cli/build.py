@@ -81,8 +81,9 @@ def render(source: Path, kind: str, repository: str = "") -> Notebook:
     for cell in code:
         if "course.measure(" in cell.source:
             _fold(cell, "A measurement: run this cell")
-    tally = f'ft.course.tally("{source.stem[:2]}")'
-    notebook.cells.append(nbformat.v4.new_code_cell(tally, id=f"cell-{len(notebook.cells)}"))
+    if any("ft.course.check(" in cell.source for cell in code):
+        tally = f'ft.course.tally("{source.stem[:2]}")'
+        notebook.cells.append(nbformat.v4.new_code_cell(tally, id=f"cell-{len(notebook.cells)}"))
     if badge := colab_badge(repository, f"{kind}/{source.stem}.ipynb"):
         notebook.cells[0].source += f"\n\n{badge}"
     notebook.metadata = nbformat.from_dict(

@@ -69,7 +69,7 @@ def _read_checks(file: Path) -> tuple[str, dict[str, str]]:
         is_check = cell["cell_type"] == "code" and "check(" in source
         if is_check and not re.search(r"demonstration\s*=\s*True", source):
             code += source
-            printed = "".join("".join(output.get("text", "")) for output in cell.get("outputs", []))
+            printed = "\n".join("".join(out.get("text", "")) for out in cell.get("outputs", []))
             verdicts |= {name: verdict for verdict, name in _VERDICT.findall(printed)}
     return code, verdicts
 

@@ -21,8 +21,7 @@ WIDGET_VIEW = "application/vnd.jupyter.widget-view+json"
 _ONE_OF_THE_TWO = """<style class="ffn-switch">
 .jp-OutputArea-child:has(.ffn-switch),
 .jp-OutputArea-child:has(.ffn-live) + .jp-OutputArea-child + .jp-OutputArea-child,
-.jp-OutputArea-child:has(+ * .ffn-switch):has(.jupyter-widgets):not(:has(.ffn-live))
-{ display: none; }
+.jp-OutputArea-child:has(+ * .ffn-switch):not(:has([data-mime-type], .ffn-live)) { display: none; }
 </style>"""
 
 

@@ -3,6 +3,8 @@
 import importlib
 from typing import Any
 
+from .._display.stopping import stoppable
+
 _HOMES = {
     "compiled": "_drawing",
     "diagram": "_lessons",
@@ -19,7 +21,9 @@ __all__ = list(_HOMES)
 def __getattr__(name: str) -> Any:
     if name not in __all__:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    return getattr(importlib.import_module(f".{_HOMES[name]}.{name}", __package__), name)
+    with stoppable():
+        module = importlib.import_module(f".{_HOMES[name]}.{name}", __package__)
+    return stoppable()(getattr(module, name))
 
 
 def __dir__() -> list[str]:

@@ -5,6 +5,7 @@ from typing import Any
 
 from matplotlib.figure import Figure
 
+from ..._display.markup import without_backticks
 from ..._display.pictures import show_picture
 from ...testing._checker.errors import NOT_WRITTEN
 from ...testing._checker.places import drawn_shape
@@ -72,7 +73,7 @@ def _explain(name: str, finding: Finding) -> str:
         return f"Nothing to trace yet: {name} still has a blank. Fill it in, then run this again."
     details = {"Your line": finding.line, "Evidence": finding.evidence, "Hint": finding.hint}
     lines = [f"  {label}: {text}" for label, text in details.items() if text]
-    return "\n".join([f"Cannot trace {name}. {finding.sentence}", *lines])
+    return without_backticks("\n".join([f"Cannot trace {name}. {finding.sentence}", *lines]))
 
 
 def _controls(views: list[LaunchView], first: int) -> dict[str, Any]:
