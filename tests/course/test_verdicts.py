@@ -61,3 +61,22 @@ def test_a_line_of_the_package_is_not_called_the_learners():
     report = ft.testing.check(too_far, torch.add, (torch.ones(5), torch.ones(5)))
     rows = dict(report._details())
     assert "in vector_add_kernel" in rows["In the package"] and "Your line" not in rows
+
+
+def test_a_mistake_is_explained_once_in_a_cell(monkeypatch):
+    shown, cell = [], [1]
+    monkeypatch.setattr("ffn_tutorial.course._check.in_notebook", lambda: True)
+    monkeypatch.setattr("ffn_tutorial.course._check.current_cell", lambda: cell[0])
+    monkeypatch.setattr(Report, "_show", lambda report: shown.append(repr(report)))
+    for cell[0], name in ((1, "transpose"), (1, "transpose_budget"), (2, "transpose")):
+        assert "The same mistake" not in str(ft.course.check(name, lambda x: None))
+    assert shown[1] == "FAILED transpose_budget: The same mistake as above."
+    assert shown[0] == shown[2] and "NoneType" in shown[0]
+
+
+def test_of_several_results_the_one_with_the_wrong_shape_is_named():
+    def two(x):
+        return ft.vector_add(x, x), ft.vector_add(x, x)[1:]
+
+    report = ft.testing.check(two, lambda x: (2 * x, 2 * x), (torch.randn(5),), vary=())
+    assert repr(report).endswith("Result 2 has shape (4,), and should have shape (5,).")

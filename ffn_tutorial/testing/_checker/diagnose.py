@@ -118,10 +118,14 @@ def _wrong_form(attempt: Attempt) -> Finding | None:
             "A kernel returns nothing: it writes to a tensor, which its launcher must hand back.",
         )
     if not attempt.has_right_shapes:
-        got, expected = _shapes(attempt.outputs), _shapes(attempt.expected)
+        ours, theirs, which = attempt.outputs, attempt.expected, "The result"
+        if len(ours) == len(theirs) > 1:
+            first = [x.shape == y.shape for x, y in zip(ours, theirs, strict=True)].index(False)
+            ours, theirs, which = [ours[first]], [theirs[first]], attempt.output_names[first]
+            which = which[0].upper() + which[1:]
         return Finding(
             "wrong-shape",
-            f"The result has shape {got}, and should have shape {expected}.",
+            f"{which} has shape {_shapes(ours)}, and should have shape {_shapes(theirs)}.",
             "Compare the tensor that you allocate with the shapes in the exercise's statement.",
         )
     return None

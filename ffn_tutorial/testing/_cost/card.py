@@ -13,7 +13,7 @@ from .figures import Figures
 from .units import in_bytes
 
 _UNKNOWN = "?"
-_CELL = "padding:0.1em 1.2em 0.1em 0;text-align:left;vertical-align:top;white-space:nowrap"
+_BOX = "display:inline-block;vertical-align:top;margin:0.15em 1.4em 0.15em 0"
 _MISSED = "font-weight:bold;color:#D55E00"
 
 
@@ -93,22 +93,24 @@ def _remarks(figures: Figures, advice: Advice | None) -> list[tuple[str, str]]:
     return rows
 
 
-def _table(columns: Sequence[Column], missed: Set[str] | None) -> str:
-    """missed: the causes for which it is over budget, or None if it has no budget."""
+def _figures(columns: Sequence[Column], missed: Set[str] | None) -> str:
+    """Side by side, on as many lines as the window needs.
 
-    def cell(text: str, tag: str = "td", style: str = "") -> str:
-        return f'<{tag} style="{_CELL};{style}">{html.escape(text)}</{tag}>'
+    missed: the causes for which it is over budget, or None if it has no budget.
+    """
 
-    rows = [[cell(column.label, "th") for column in columns], []]
-    for _, value, _, causes in columns:
+    def line(text: str, style: str = "") -> str:
+        return f'<div style="{style}">{html.escape(text)}</div>'
+
+    boxes = []
+    for label, value, limit, causes in columns:
         is_over = bool(missed and missed & set(causes))
-        rows[1].append(cell(f"{value} ✗", style=_MISSED) if is_over else cell(value))
-    if missed is not None:
-        rows.append([cell(column.limit) for column in columns])
-        for row, name in zip(rows, ("", "Counted", "Budget"), strict=True):
-            row.insert(0, cell(name, "th"))
-    body = "".join(f'<tr style="background:none">{"".join(row)}</tr>' for row in rows)
-    return f'<table style="margin:0.3em 0;table-layout:auto">{body}</table>'
+        box = line(label, "font-weight:bold")
+        box += line(f"{value} ✗", _MISSED) if is_over else line(value)
+        if missed is not None and limit:
+            box += line(f"Budget: {limit}", "opacity:0.75")
+        boxes.append(f'<div style="{_BOX}">{box}</div>')
+    return f'<div style="margin:0.3em 0;font-size:0.9em">{"".join(boxes)}</div>'
 
 
 def make_card(
@@ -136,7 +138,7 @@ def make_card(
 
     parts = [
         f'<p style="margin:0.3em 0;opacity:0.75">{html.escape(title)}</p>',
-        _table(columns, {miss.cause for miss in missed} if budget else None),
+        _figures(columns, {miss.cause for miss in missed} if budget else None),
         *(labelled(label, text, label in ROWS_OF_CODE) for label, text in remarks),
     ]
     return Card(
