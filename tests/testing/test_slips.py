@@ -89,7 +89,7 @@ def verdict(tmp_path):
         ("]), axis=1)", "]), axis=0)", "wrong-axis", "total +="),
         ("w[None, :]", "w[:, None]", "wrong-broadcast", "total +="),
         ("total / N", "total / M", "wrong-variable", "tl.store"),
-        ("* stride", "* M", "wrong-variable", "line 17, in kernel: x_ptr + rows"),
+        ("* stride", "* M", "wrong-variable", "line 16, in kernel: x = tl.load(x_ptr + rows"),
         ("* stride", "* BLOCK", "wrong-variable", "x_ptr + rows"),
         ("[:, None] * stride", "[:, None]", "stride-missing", "x_ptr + rows"),
         ('x, float("-inf")', "x, 0.0", "wrong-fill", "raised ="),

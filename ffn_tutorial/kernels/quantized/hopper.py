@@ -75,7 +75,7 @@ def suits_hopper_packed(a: Tensor, *weights: Packed) -> bool:
     return has_our_groups and are_dense and can_describe(a)
 
 
-def estimate(gpu: Gpu, bits: int, M: int, N: int, K: int, height: int, parts: int) -> float:
+def estimate_packed(gpu: Gpu, bits: int, M: int, N: int, K: int, height: int, parts: int) -> float:
     """A product's µs, less its launch, from times on an H200. A step is 128 terms of one tile."""
     rows = height if height.bit_count() == 1 else height + 16  # a second block costs extra
     rows += 4 * max(height - M - 16, 0)  # TMA is slow to fill in rows that are not there
@@ -94,4 +94,4 @@ def hopper_packed_plan(
     tiles = [tile for tile in HOPPER_PACKED_TILES if tile.m in (16, 32, 64, 128) or not is_gated]
     splits = [n for n in (1, 2, 4, 8, 16) if n == 1 or (256 * n <= K and not is_gated)]
     plans = itertools.product(tiles, splits)
-    return min(plans, key=lambda plan: estimate(gpu, bits, M, N, K, plan[0].m, plan[1]))
+    return min(plans, key=lambda plan: estimate_packed(gpu, bits, M, N, K, plan[0].m, plan[1]))

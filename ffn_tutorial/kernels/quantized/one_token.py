@@ -18,7 +18,7 @@ from ..common.shapes import cdiv, next_power_of_2
 from .unpacking import TWO_TO_THE_23, Packed, codes_of, groups_of, load_words, row_scales, rows_of
 
 
-class Sizes(NamedTuple):
+class GemvSizes(NamedTuple):
     """Constants. The first four count weights along a row."""
 
     k: tl.constexpr
@@ -180,7 +180,9 @@ def gemv_options(
         block, is_aligned = gemv_block(w.bits, n_rows, K, sides), True
     else:
         block, run = RowBlock(2, 1024, warps=4), 2
-    sizes = Sizes(*map(tl.constexpr, (K, w.group, block.cols, math.gcd(w.group, run), is_aligned)))
+    sizes = GemvSizes(
+        *map(tl.constexpr, (K, w.group, block.cols, math.gcd(w.group, run), is_aligned))
+    )
     options = {"SIZES": sizes, "BLOCK_N": block.rows, "num_warps": block.warps, **pdl_options(gpu)}
     if not is_settled:
         options.pop("launch_pdl", None)
