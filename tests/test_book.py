@@ -17,7 +17,7 @@ from lessons import ROOT, SOURCES, blank, solved
 
 from ffn_tutorial.course._syllabus import HOMEWORK, PARTS
 
-for module in ("sphinx", "myst_parser", "furo"):
+for module in ("myst_parser", "furo"):  # they need Sphinx, whose name a stray folder may also have
     pytest.importorskip(module, reason="needs the book extra: pip install -e '.[book]'")
 bs4 = pytest.importorskip("bs4", reason="needs beautifulsoup4, which the book extra brings")
 
