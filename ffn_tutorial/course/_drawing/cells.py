@@ -1,4 +1,4 @@
-"""Rows of labelled boxes, from which the first lessons' diagrams are made."""
+"""Labelled boxes and arrows, from which the lessons' diagrams are made."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -31,6 +31,14 @@ def box(
     label(axes, x + width / 2, y + height / 2, text)
 
 
+def centred_box(
+    axes: Axes, x: float, y: float, width: float, height: float, text: str = "", **look: Any
+) -> None:
+    """With no edge, and (x, y) as its centre."""
+    axes.add_patch(Rectangle((x - width / 2, y - height / 2), width, height, lw=0, **look))
+    label(axes, x, y, text)
+
+
 def cells(axes: Axes, x: float, y: float, texts: Sequence[Any], **look: Any) -> None:
     """One unit square for each text, left to right."""
     for i, text in enumerate(texts):
@@ -39,3 +47,10 @@ def cells(axes: Axes, x: float, y: float, texts: Sequence[Any], **look: Any) -> 
 
 def arrow(axes: Axes, start: tuple[float, float], end: tuple[float, float], **look: Any) -> None:
     axes.annotate("", end, start, arrowprops={"arrowstyle": "->", "color": INK, "lw": 1.3} | look)
+
+
+def thin_arrow(
+    axes: Axes, start: tuple[float, float], end: tuple[float, float], **look: Any
+) -> None:
+    """It touches both of its ends."""
+    arrow(axes, start, end, **{"lw": 1, "shrinkA": 0, "shrinkB": 0} | look)

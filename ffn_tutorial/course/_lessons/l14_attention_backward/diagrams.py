@@ -6,28 +6,11 @@ from typing import Any
 
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
-from matplotlib.patches import Rectangle
 
-from ...._display.style import GREY, INK, MASKED, ORANGE, READ, WRITTEN, YELLOW, new_figure
+from ...._display.style import GREY, MASKED, ORANGE, READ, WRITTEN, YELLOW, new_figure
+from ..._drawing.cells import centred_box, label, thin_arrow
 
 _TILES = 4  # along each side of the scores
-
-
-def _box(
-    axes: Axes, x: float, y: float, width: float, height: float, text: str = "", **look: Any
-) -> None:
-    """Centred on (x, y)."""
-    axes.add_patch(Rectangle((x - width / 2, y - height / 2), width, height, lw=0, **look))
-    axes.text(x, y, text, ha="center", va="center", size=9.5)
-
-
-def _label(axes: Axes, x: float, y: float, text: str, ha: str = "center", **look: Any) -> None:
-    axes.text(x, y, text, ha=ha, va="center", size=9.5, **look)
-
-
-def _arrow(axes: Axes, start: tuple[float, float], end: tuple[float, float]) -> None:
-    look = {"arrowstyle": "->", "color": INK, "shrinkA": 0, "shrinkB": 0}
-    axes.annotate("", end, start, arrowprops=look)
 
 
 def _frame(axes: Axes, x: tuple[float, float], y: tuple[float, float], title: str = "") -> None:
@@ -50,36 +33,38 @@ def draw_attention_both_ways() -> Figure:
     gaps = ((1.7, 4.3), (6.7, 9.3), (11.7, 15.3))
     for y, colour, (q, k, scores, weights, out), steps in rows:
         for x, name in ((0.0, q), (1.05, k), (16.0, out)):
-            _box(axes, x, y, 0.95, 2, name, fc=READ if name == "dout" else colour)
+            centred_box(axes, x, y, 0.95, 2, name, fc=READ if name == "dout" else colour)
         for x, name in ((5.5, scores), (10.5, weights)):
-            _box(axes, x, y, 2, 2, name, fc=YELLOW)
+            centred_box(axes, x, y, 2, 2, name, fc=YELLOW)
         for (left, right), step in zip(gaps, steps, strict=True):
             start, end = (right, left) if y else (left, right)
-            _arrow(axes, (start, y), (end, y))
-            _label(axes, (left + right) / 2, y - 0.3, step)
-    _label(axes, -0.8, 0, "forward", ha="right")
-    _label(axes, -0.8, 2.7, "backward", ha="right")
-    _box(axes, 14.4, -1.7, 0.95, 2, "v", fc=READ)
-    _arrow(axes, (14.4, -0.65), (14.4, 0))
-    _box(axes, 14.4, 4.4, 0.95, 2, "dv", fc=WRITTEN)
-    _arrow(axes, (14.4, 2.7), (14.4, 3.35))
+            thin_arrow(axes, (start, y), (end, y))
+            label(axes, (left + right) / 2, y - 0.3, step)
+    label(axes, -0.8, 0, "forward", ha="right")
+    label(axes, -0.8, 2.7, "backward", ha="right")
+    centred_box(axes, 14.4, -1.7, 0.95, 2, "v", fc=READ)
+    thin_arrow(axes, (14.4, -0.65), (14.4, 0))
+    centred_box(axes, 14.4, 4.4, 0.95, 2, "dv", fc=WRITTEN)
+    thin_arrow(axes, (14.4, 2.7), (14.4, 3.35))
     _frame(axes, (-2.8, 16.6), (-2.8, 5.5))
     return figure
 
 
 def _scores(axes: Axes, look: Callable[[int, int], dict[str, Any]]) -> None:
     for row, column in itertools.product(range(_TILES), repeat=2):
-        _box(axes, column, row, 0.92, 0.92, **look(row, column))
+        centred_box(axes, column, row, 0.92, 0.92, **look(row, column))
 
 
 def _strip(axes: Axes, name: str, place: float, looks: list[dict[str, Any]], down: bool) -> None:
     """A tensor's blocks of rows: beside the tiles' rows if `down`, or else along their columns."""
     for block, look in enumerate(looks):
-        _box(axes, *((place, block, 0.55, 0.92) if down else (block, place, 0.92, 0.55)), **look)
+        centred_box(
+            axes, *((place, block, 0.55, 0.92) if down else (block, place, 0.92, 0.55)), **look
+        )
     if down:
-        _label(axes, place, -0.75, name)
+        label(axes, place, -0.75, name)
     else:
-        _label(axes, -0.6, place, name, ha="right")
+        label(axes, -0.6, place, name, ha="right")
 
 
 def _only(block: int, **look: Any) -> list[dict[str, Any]]:
@@ -101,12 +86,12 @@ def draw_one_tiles_shares() -> Figure:
     for name, place in (("k", -1.75), ("v", -1.1)):
         _strip(axes, name, place, _only(column, fc=READ, text="R"), down=False)
     _strip(axes, "dq", 4.3, _only(row, fc=WRITTEN, text="+"), down=True)
-    _label(axes, 4.8, row, "dq += scale · dS k", ha="left")
+    label(axes, 4.8, row, "dq += scale · dS k", ha="left")
     for name, place, share in (("dk", 4.1, "scale · dSᵀ q"), ("dv", 4.75, "Pᵀ dout")):
         _strip(axes, name, place, _only(column, fc=WRITTEN, text="+"), down=False)
-        _label(axes, 3.7, place, f"{name} += {share}", ha="left")
-    _label(axes, -4.6, 1.5, "blocks of queries", rotation=90, color=GREY)
-    _label(axes, 1.5, -2.35, "blocks of keys", color=GREY)
+        label(axes, 3.7, place, f"{name} += {share}", ha="left")
+    label(axes, -4.6, 1.5, "blocks of queries", rotation=90, color=GREY)
+    label(axes, 1.5, -2.35, "blocks of keys", color=GREY)
     _frame(axes, (-5, 8), (-2.6, 5.1))
     return figure
 
@@ -125,16 +110,16 @@ def draw_who_owns_the_tiles() -> Figure:
     by_keys, by_queries = figure.subplots(1, 2)
     one_each = [{"fc": WRITTEN, "text": str(program)} for program in range(_TILES)]
     _scores(by_keys, lambda row, column: _owned(column))
-    _arrow(by_keys, (1.3, -0.3), (1.3, 3.3))
+    thin_arrow(by_keys, (1.3, -0.3), (1.3, 3.3))
     _strip(by_keys, "dk, dv", 4.1, one_each, down=False)
     _strip(by_keys, "dq", 4.3, [{"fc": ORANGE, "text": "0 1\n2 3"}] * _TILES, down=True)
     _scores(by_queries, lambda row, column: _owned(row))
-    _arrow(by_queries, (-0.3, 1.3), (3.3, 1.3))
+    thin_arrow(by_queries, (-0.3, 1.3), (3.3, 1.3))
     _strip(by_queries, "dk, dv", 4.1, [{"fc": ORANGE, "text": "0 1 2 3"}] * _TILES, down=False)
     _strip(by_queries, "dq", 4.3, one_each, down=True)
     for axes, owned in ((by_keys, "keys"), (by_queries, "queries")):
-        _label(axes, 1.5, -0.75, "keys", color=GREY)
-        _label(axes, -0.8, 1.5, "queries", rotation=90, color=GREY)
+        label(axes, 1.5, -0.75, "keys", color=GREY)
+        label(axes, -0.8, 1.5, "queries", rotation=90, color=GREY)
         _frame(axes, (-1.6, 4.9), (-1, 4.5), f"A program owns a block of {owned}")
     return figure
 
@@ -154,11 +139,11 @@ def draw_causal_tiles_both_ways() -> Figure:
 
     along, down = figure.subplots(1, 2)
     _scores(along, lambda row, column: look(row, column, row == 1))
-    _arrow(along, (-0.3, 1.3), (1.3, 1.3))
+    thin_arrow(along, (-0.3, 1.3), (1.3, 1.3))
     _scores(down, lambda row, column: look(row, column, column == 1))
-    _arrow(down, (1.35, 0.7), (1.35, 3.3))
+    thin_arrow(down, (1.35, 0.7), (1.35, 3.3))
     for axes, title in ((along, "out and dq: own the queries"), (down, "dk and dv: own the keys")):
-        _label(axes, 1.5, -0.75, "keys", color=GREY)
-        _label(axes, -0.8, 1.5, "queries", rotation=90, color=GREY)
+        label(axes, 1.5, -0.75, "keys", color=GREY)
+        label(axes, -0.8, 1.5, "queries", rotation=90, color=GREY)
         _frame(axes, (-1.1, 3.9), (-1, 3.5), title)
     return figure
