@@ -80,7 +80,7 @@ def _standing(file: Path) -> Standing | None:
     checked = set(re.findall(r"""["'](\w+)["']""", code))
     candidates = {
         number: [
-            e.replaces.name if e.replaces and e.replaces.name in checked - {e.name} else e.name
+            e.replaces.name if e.replaces and e.replaces.name in checked else e.name
             for e in exercises
         ]
         for number, exercises in exercises_by_lesson().items()
