@@ -361,9 +361,9 @@ ft.course.check("negate_blocks", negate_blocks)
 # test it. The kernel below moves the same bytes whatever `STEPS` is, and does two flops for each
 # element in each step.
 #
-# `measure` times each function that `workload` returns. It passes a 2-byte `dtype`, as language
-# models use: bf16, or fp16 on an older GPU. `.to(tl.float32)` converts a block to fp32, and
-# `tl.store` converts it back to the output's dtype.
+# The folded cell after it times the kernel on a 2-byte dtype, as language models use: bf16, or fp16 on
+# an older GPU. `.to(tl.float32)` converts a block to fp32, and `tl.store` converts it back to the
+# output's dtype.
 
 
 # %%
